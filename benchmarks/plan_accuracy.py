@@ -10,10 +10,10 @@ from statistics import median
 from typing import NamedTuple
 
 from inferstack.models.facts import CacheGroup, ModelFacts, Shape
+from inferstack.plan import Plan
 from inferstack.planning.choice import Candidates
-from inferstack.planning.plan import Plan
-from inferstack.planning.units import GIB, MIB
 from inferstack.settings.parsing import parse_settings
+from inferstack.units import GIB, MIB
 
 Row = dict[str, str]
 _DIMENSIONS = ("layers", "heads", "kv_heads", "head_size", "hidden", "vocab")

@@ -23,12 +23,12 @@ import psutil
 from inferstack.engines.launch import download_of, llama_cpp_launch
 from inferstack.models.lookup import read_facts
 from inferstack.paths import cache_dir
+from inferstack.plan import Plan
 from inferstack.planning.choice import choose
-from inferstack.planning.plan import Plan
-from inferstack.planning.units import MIB
 from inferstack.settings.parsing import parse_settings
 from inferstack.toolchain.converter import converted_model
 from inferstack.toolchain.engine_build import compiled_engine
+from inferstack.units import MIB
 from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec
 from inferstack_serving.weights import fetch
 

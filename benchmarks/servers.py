@@ -21,8 +21,8 @@ from inferstack.errors import InferstackError
 from inferstack.live.access import Access
 from inferstack.models.lookup import read_facts
 from inferstack.paths import cache_dir
+from inferstack.plan import Plan
 from inferstack.planning.choice import choose
-from inferstack.planning.plan import Plan
 from inferstack.settings.stack_files import read_stack
 from inferstack.targets.local.preparation import prepared
 from inferstack.toolchain.commands import conda_create, run

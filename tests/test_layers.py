@@ -1,4 +1,3 @@
-import pkgutil
 import subprocess
 import sys
 
@@ -34,4 +33,4 @@ def test_a_layer_loads_only_what_it_needs(code, forbidden):
     ],
 )  # fmt: skip
 def test_every_provider_that_a_state_may_name_still_loads(name):
-    assert hasattr(pkgutil.resolve_name(getattr(providers, name).implementation), "create")
+    assert hasattr(getattr(providers, name)().lifecycle(), "create")

@@ -1,25 +1,25 @@
 """The Pulumi component."""
 
 import os
-import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import pulumi
 
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Choice, Plan
+from inferstack.plan import Choice, Plan
 from inferstack.planning.summary import summary
-from inferstack.resources.deployment import Deployment, Served
+from inferstack.providers import PROVIDERS
 from inferstack.resources.frozen_plan import FrozenPlan
 from inferstack.resources.identity import Identity
 from inferstack.settings.parsing import parse_settings
 from inferstack.settings.rules import KEY_RULE, is_valid_key
 from inferstack.settings.stack_config import parse_stack_config
-from inferstack.settings.values import SecretValue, folded
 from inferstack.spec import Engine, Reach, Spec
 from inferstack.targets import find_target
+from inferstack.values import SecretValue, folded
 
 
 class Endpoint(pulumi.ComponentResource):
@@ -102,11 +102,10 @@ class Endpoint(pulumi.ComponentResource):
 
     def _register(self, name: str, spec: Spec, sensitive: bool, opts: pulumi.ResourceOptions | None) -> None:
         target = find_target(spec.target)
-        deploy = pkgutil.resolve_name(target.deploy)
         super().__init__("inferstack:index:Endpoint", name, None, opts)
         inside = pulumi.ResourceOptions(parent=self)
-        frozen = FrozenPlan(f"{name}-plan", spec, sensitive, inside)
-        identity = Identity(f"{name}-identity", spec, inside)
+        frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, sensitive, inside)
+        identity = Identity(PROVIDERS.identity, f"{name}-identity", spec, target.scope(spec), inside)
         key = _checked_key("apiKey", spec.api_key) if spec.api_key else identity.generated_key
 
         def serve(facts_json: str, choice_json: str) -> Served:
@@ -125,10 +124,12 @@ class Endpoint(pulumi.ComponentResource):
                 previous_api_key=_checked_key("previousApiKey", previous) if previous else None,
                 hf_token=pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
                 opts=pulumi.ResourceOptions(parent=self, depends_on=[identity]),
+                providers=PROVIDERS,
+                scope=target.scope(spec),
                 sensitive=sensitive,
             )  # fmt: skip
             try:
-                served: Served = deploy(deployment)
+                served = target.deploy(deployment)
             except InferstackError as error:
                 raise pulumi.RunError(str(error)) from None
             return served

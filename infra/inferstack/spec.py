@@ -7,12 +7,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 
 from inferstack.errors import Mistake
 from inferstack.models.reference import ModelReference, parse_reference
-from inferstack.settings.values import (
+from inferstack.values import (
     Amount,
     Arguments,
+    Effect,
     Environment,
     Flag,
+    ForEngine,
+    ForGateway,
+    ForPlan,
+    ForPlanAndEngine,
     Names,
+    NoEffect,
     Secret,
     Settings,
     Text,
@@ -46,25 +52,25 @@ def _without_auto(names: tuple[str, ...]) -> tuple[str, ...]:
 class Spec(Settings):
     """A whole, valid set of settings. `settings.parsing.parse_settings` makes one."""
 
-    target: str
-    model: Annotated[ModelReference, PlainValidator(parse_reference), PlainSerializer(str)]
-    name: Annotated[Text, AfterValidator(_endpoint_name)]
-    engine: Annotated[Engine, BeforeValidator(one_of("llama.cpp", "vllm"))] | None = None
+    target: ForPlanAndEngine[str]
+    model: ForPlanAndEngine[Annotated[ModelReference, PlainValidator(parse_reference), PlainSerializer(str)]]
+    name: ForEngine[Annotated[Text, AfterValidator(_endpoint_name)]]
+    engine: ForPlanAndEngine[Annotated[Engine, BeforeValidator(one_of("llama.cpp", "vllm"))] | None] = None
     # Empty means `auto`.
-    hardware: Annotated[Names, AfterValidator(_without_auto)] = ()
-    context: Tokens | None = None
-    concurrency: Annotated[int, BeforeValidator(whole_number(1, 1024))] | None = None
-    min_replicas: Annotated[int, BeforeValidator(whole_number(0, 1000))] = 1
-    max_replicas: Annotated[int, BeforeValidator(whole_number(1, 1000))] = 1
-    paused: Flag = False
-    max_hourly_usd: Amount | None = None
-    api_key: Secret | None = None
-    previous_api_key: Secret | None = None
-    hf_token: Secret | None = None
-    auth: Flag = True
-    engine_args: Arguments = ()
-    engine_env: Environment = Field(default_factory=dict)
-    fit_check: Annotated[Literal["error", "warn"], BeforeValidator(one_of("error", "warn"))] = "error"
+    hardware: ForPlan[Annotated[Names, AfterValidator(_without_auto)]] = ()
+    context: ForPlan[Tokens | None] = None
+    concurrency: ForPlan[Annotated[int, BeforeValidator(whole_number(1, 1024))] | None] = None
+    min_replicas: ForEngine[Annotated[int, BeforeValidator(whole_number(0, 1000))]] = 1
+    max_replicas: ForPlanAndEngine[Annotated[int, BeforeValidator(whole_number(1, 1000))]] = 1
+    paused: NoEffect[Flag] = False
+    max_hourly_usd: ForPlan[Amount | None] = None
+    api_key: ForGateway[Secret | None] = None
+    previous_api_key: ForGateway[Secret | None] = None
+    hf_token: NoEffect[Secret | None] = None
+    auth: ForGateway[Flag] = True
+    engine_args: ForPlanAndEngine[Arguments] = ()
+    engine_env: ForPlanAndEngine[Environment] = Field(default_factory=dict)
+    fit_check: ForPlan[Annotated[Literal["error", "warn"], BeforeValidator(one_of("error", "warn"))]] = "error"
     block: Settings = Field(default_factory=Settings, exclude=True)
 
     def block_as(self, kind: type[Block]) -> Block:
@@ -73,8 +79,7 @@ class Spec(Settings):
             raise TypeError(f"target {self.target} has no {kind.__name__}")
         return self.block
 
-    def to_settings(self) -> dict[str, Any]:
-        """Plain values that `parse_settings` reads back. Defaults are left out and secrets masked."""
-        settings = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        block = self.block.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    def to_settings(self, effect: Effect | None = None) -> dict[str, Any]:
+        """What `parse_settings` reads back: the shared settings and the target's block, as `given` has them."""
+        settings, block = self.given(effect), self.block.given(effect)
         return {**settings, self.target: block} if block else settings

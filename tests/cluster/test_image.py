@@ -12,7 +12,8 @@ from inferstack.bundled import shipped
 from inferstack.cluster.build_context import staged_context
 from inferstack.cluster.image import image_needs, login_server, serving_image
 from inferstack.cluster.lease import LeaseLifecycle
-from inferstack.resources.deployment import Deployment
+from inferstack.contract.deployment import Deployment
+from inferstack.providers import PROVIDERS
 from tests.lab.kubelet_api import served
 from tests.support.services import MARK, planned, spec_of
 
@@ -41,7 +42,9 @@ def requested(tmp_path, monkeypatch):
         async def program():
             pulumi.runtime.set_mocks(recorder, preview=False)
             mark = pulumi.Output.from_input(MARK)
-            deployment = Deployment("e", spec, *planned(spec), (), mark, None, None, None, pulumi.ResourceOptions())
+            deployment = Deployment(
+                "e", spec, *planned(spec), (), mark, None, None, None, pulumi.ResourceOptions(), PROVIDERS, {}
+            )
             return await serving_image(deployment, spec.block, "llama-cpp").future()
 
         # In a thread, whose Pulumi settings end with it.

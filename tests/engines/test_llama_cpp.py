@@ -1,7 +1,7 @@
 import pytest
 
 from inferstack.engines.llama_cpp import REQUIRED_FLAGS, environment, server_arguments
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.settings.parsing import parse_settings
 
 

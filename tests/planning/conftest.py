@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from inferstack.planning import this_machine
-from inferstack.planning.units import GIB
+from inferstack.units import GIB
 from tests.support.planning import without_accounts
 
 

@@ -1,19 +1,18 @@
 import re
-from dataclasses import replace
-from importlib import import_module
 
 import pytest
 import yaml
 
 from inferstack.errors import InferstackError
 from inferstack.models.lookup import read_facts
+from inferstack.plan import Choice
 from inferstack.planning.choice import choose
 from inferstack.planning.hardware import OFFERS
-from inferstack.planning.plan import Choice
 from inferstack.planning.summary import summary
 from inferstack.planning.terms import DISK_PRICE, Terms
-from inferstack.planning.units import GIB, MIB
 from inferstack.settings.parsing import parse_settings
+from inferstack.targets import find_target
+from inferstack.units import GIB, MIB
 from tests.support.planning import (
     GEMMA,
     GPT_OSS,
@@ -32,10 +31,8 @@ from tests.support.planning import (
 @pytest.fixture
 def with_terms(monkeypatch):
     def change(target, live=None, **terms):
-        module = import_module(f"inferstack.targets.{target}")
-        monkeypatch.setattr(module, "prices_of_the_test", live, raising=False)
-        path = f"{module.__name__}:prices_of_the_test" if live else None
-        monkeypatch.setattr(module, "TARGET", replace(module.TARGET, terms=lambda _: Terms(**terms), live_prices=path))
+        monkeypatch.setattr(find_target(target), "terms", lambda _: Terms(**terms))
+        monkeypatch.setattr(find_target(target), "live_prices", live or (lambda _: {}), raising=False)
 
     return change
 

@@ -2,7 +2,7 @@ import pytest
 
 from inferstack.errors import InferstackError
 from inferstack.models.facts import CacheGroup, Shape
-from inferstack.planning.units import GIB, MIB
+from inferstack.units import GIB, MIB
 from tests.support.planning import (
     GEMMA,
     GPT_OSS,

@@ -11,8 +11,8 @@ import pytest
 from inferstack.engines.llama_cpp import server_arguments
 from inferstack.models.lookup import read_facts
 from inferstack.planning.choice import choose
-from inferstack.planning.units import MIB
 from inferstack.settings.parsing import parse_settings
+from inferstack.units import MIB
 
 LAYERS, HIDDEN, HEAD = 8, 64, 256
 NORMS = ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")

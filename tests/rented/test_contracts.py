@@ -1,7 +1,5 @@
 """Every request of a deployment's life, against the vendor's own specification."""
 
-import pkgutil
-
 import pytest
 
 from inferstack.targets import find_target
@@ -30,8 +28,8 @@ def test_every_request_is_valid_and_every_route_is_used(target):
         stack.cloud.edit(stack.machine_id)
         stack.refresh()
         stack.up()
-        pkgutil.resolve_name(find_target(target).live_prices)(spec_of(target=target))
-        pkgutil.resolve_name(find_target(target).operations)({"target": target}).marked()
+        find_target(target).live_prices(spec_of(target=target))
+        find_target(target).operations({"target": target}).marked()
         stack.destroy()
         assert stack.cloud.violations == []
         assert stack.cloud.unused_routes() == []

@@ -1,5 +1,4 @@
 import json
-import pkgutil
 
 import pytest
 from pulumi.output import Unknown
@@ -7,7 +6,7 @@ from pulumi.output import Unknown
 from inferstack.errors import InferstackError
 from inferstack.rented.container import gave_up
 from inferstack.rented.machine import MachineLifecycle
-from inferstack.targets import find_target
+from inferstack.targets import TARGETS, find_target
 from tests.support.rented.engines import Imitation, imitation
 from tests.support.rented.server import Reply, page
 from tests.support.rented.stack import AUTHORITY, DEPLOYMENT_ID, KEY
@@ -305,7 +304,7 @@ def test_no_readable_field_holds_a_secret(stack):
 @pytest.mark.parametrize("name", ["deploymentId", "candidates", "volume", "caCertificate", "secrets"])
 def test_an_input_that_the_preview_cannot_know_counts_as_changed(stack, name):
     stack.up()
-    diff = MachineLifecycle().diff(stack.machine_id, stack.outputs, stack.inputs | {name: Unknown()})
+    diff = MachineLifecycle(TARGETS).diff(stack.machine_id, stack.outputs, stack.inputs | {name: Unknown()})
     assert diff.changes
     assert bool(diff.replaces) == (name != "secrets" or stack.settings["target"] == "cudo")
 
@@ -314,7 +313,7 @@ def test_day_two_operations(stack):
     stack.cloud.add_stranger("somebody-elses")
     stack.up()
     target = stack.settings["target"]
-    kind = pkgutil.resolve_name(find_target(target).operations)
+    kind = find_target(target).operations
     locator = {"target": target, "machineId": stack.machine_id, "caCertificate": AUTHORITY[0]}
     operations = kind(locator | stack.outputs["scope"])
     assert operations.replicas().ready == 1
@@ -333,5 +332,5 @@ def test_day_two_operations(stack):
 @pytest.mark.parametrize(("backend", "warned"), [("file:///home/me/state", True), ("s3://team-state", False)])
 def test_a_state_on_this_machine_alone_is_warned_of_before_renting(stack, monkeypatch, backend, warned):
     monkeypatch.setenv("PULUMI_BACKEND_URL", backend)
-    MachineLifecycle().check({}, {"paused": False})
+    MachineLifecycle(TARGETS).check({}, {"paused": False})
     assert any("only on this machine" in message for message in stack.messages) == warned

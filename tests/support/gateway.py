@@ -15,7 +15,7 @@ import requests
 from openai import OpenAI
 
 from inferstack.engines.llama_cpp import environment, server_arguments
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.settings.parsing import parse_settings
 from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec
 

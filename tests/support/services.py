@@ -2,11 +2,11 @@
 
 from unittest.mock import patch
 
+from inferstack.inference_service.manifests import Parts, Site, service_metadata, service_spec
+from inferstack.inference_service.settings import OLD_MODE_NAMES
 from inferstack.models.lookup import read_facts
 from inferstack.planning.choice import choose
 from inferstack.settings.parsing import parse_settings
-from inferstack.targets.kserve.manifests import Parts, Site, service_metadata, service_spec
-from inferstack.targets.kserve.settings import OLD_MODE_NAMES
 
 MODEL = "bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_K_M"
 MARK = "0123456789"

@@ -1,7 +1,7 @@
 """The two shipped vLLM stacks for clusters, with facts and plans written out, so that no hub is asked."""
 
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.settings.stack_config import parse_stack_config
 from inferstack.targets import find_target
 from inferstack.targets.rbln.workload import workload_of

@@ -9,7 +9,7 @@ import typer
 from inferstack.cli.options import Json, Stack
 
 if TYPE_CHECKING:
-    from inferstack.targets.operations import Marked
+    from inferstack.contract.operations import Marked
 
 
 def orphans(
@@ -77,7 +77,7 @@ def _place_in_stack_file(stack: str | None) -> dict[str, str]:
 
     name = stack or run_pulumi("stack", "--show-name").stdout.strip()
     spec = read_stack(Path(), name.rpartition("/")[2])
-    return {"target": spec.target, **find_target(spec.target).sweep_scope(spec)}
+    return {"target": spec.target, **find_target(spec.target).scope(spec)}
 
 
 def _entry(item: "Marked", ours: bool, removed: bool) -> dict[str, Any]:

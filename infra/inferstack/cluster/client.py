@@ -9,10 +9,10 @@ from typing import Any
 import requests
 import yaml
 
-from inferstack.bearer import Bearer
 from inferstack.cluster.access import Access
 from inferstack.cluster.names import Manifest, dig
 from inferstack.errors import InferstackError
+from inferstack.web import Bearer
 
 
 @dataclass(frozen=True)

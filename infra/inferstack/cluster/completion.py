@@ -5,12 +5,12 @@ import warnings
 import requests
 from urllib3.exceptions import InsecureRequestWarning
 
-from inferstack.bearer import Bearer
 from inferstack.cluster.client import Cluster
 from inferstack.cluster.forward import forwarded
 from inferstack.cluster.names import Manifest
 from inferstack.cluster.waiting import Waiting
 from inferstack.rented.api import json_of
+from inferstack.web import Bearer
 
 _TIMEOUT = (5, 60)
 

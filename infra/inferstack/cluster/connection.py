@@ -10,8 +10,8 @@ from inferstack.cluster.access import Access, find_access
 from inferstack.cluster.client import Cluster
 from inferstack.cluster.names import Manifest
 from inferstack.cluster.settings import ClusterSettings
+from inferstack.contract.deployment import Deployment
 from inferstack.errors import InferstackError
-from inferstack.resources.deployment import Deployment
 
 Value = TypeVar("Value")
 _FIELDS = ("metadata", "spec", "type", "immutable", "data", "stringData", "rules", "roleRef", "subjects")
@@ -72,7 +72,7 @@ class Connection:
         identifier: pulumi.Input[str] | None = None,
     ) -> None:
         """`identifier` tells clusters apart; by default the server's address does."""
-        self._deployment = deployment
+        self.deployment = deployment
         self.kubeconfig = None if kubeconfig is None else pulumi.Output.secret(kubeconfig)
         given = pulumi.Output.unsecret(pulumi.Output.from_input(kubeconfig))
         self._access: pulumi.Output[Access] = given.apply(plainly(lambda text: find_access(text, context)))
@@ -101,7 +101,7 @@ class Connection:
 
         The id, and each of `more`, is None where the preview cannot know it.
         """
-        parts = pulumi.Output.all(self._access, self.namespace, *map(if_known, (self._deployment.id, *more)))
+        parts = pulumi.Output.all(self._access, self.namespace, *map(if_known, (self.deployment.id, *more)))
         return parts.apply(plainly(lambda it: function(Cluster(it[0]), *it[1:])))
 
     def apply(self, name: str, api_version: str, kind: str, manifest: pulumi.Input[Manifest], **options: Any) -> Object:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pulumi
 from pulumi import dynamic
 
-from inferstack.providers import TeardownGateProvider
+from inferstack.contract.deployment import Deployment
 from inferstack.resources.dynamic import Properties
 
 
@@ -14,10 +14,11 @@ class Gate(dynamic.Resource, module="inferstack", name="TeardownGate"):
     """Deleted after what depends on it and before what it depends on; then it calls `action(**arguments)`."""
 
     def __init__(
-        self, name: str, action: str, arguments: Mapping[str, pulumi.Input[str]], opts: pulumi.ResourceOptions
+        self, deployment: Deployment, name: str, action: str, arguments: Mapping[str, pulumi.Input[str]]
     ) -> None:
         """`action` is a "module:function". The state names it, so it must never move."""
-        super().__init__(TeardownGateProvider(), name, {"action": action, "arguments": arguments}, opts)
+        props = {"action": action, "arguments": arguments}
+        super().__init__(deployment.providers.teardown_gate, name, props, deployment.opts)
 
 
 class GateLifecycle(dynamic.ResourceProvider):

@@ -12,7 +12,7 @@ from inferstack.cluster.connection import Connection
 from inferstack.cluster.lease import LIFETIME_TAG, Lease
 from inferstack.cluster.names import digest, object_name, owner_labels
 from inferstack.cluster.settings import ImageSettings
-from inferstack.resources.deployment import Deployment
+from inferstack.contract.deployment import Deployment
 
 _DOCKER_HUB = "https://index.docker.io/v1/"
 
@@ -50,7 +50,7 @@ def serving_image(
     name: pulumi.Input[str] = f"{block.registry}/inferstack-{folder}:{digest([content, arguments], 16)}"
     if block.is_temporary:
         repository = deployment.id.apply(lambda mark: f"{block.registry}/inferstack-{folder}-{mark}")
-        lease = Lease(f"{deployment.name}-image-lease", repository, deployment.opts)
+        lease = Lease(deployment, repository)
         name = pulumi.Output.concat(repository, lease.push.apply(lambda push: f"-{int(push)}:{LIFETIME_TAG}"))
     login = None
     if block.registry_password:

@@ -4,7 +4,7 @@ import pulumi
 import requests
 from pulumi import dynamic
 
-from inferstack.providers import ImageLeaseProvider
+from inferstack.contract.deployment import Deployment
 from inferstack.resources.dynamic import Properties
 
 LIFETIME_TAG = "24h"
@@ -20,8 +20,9 @@ class Lease(dynamic.Resource, module="inferstack", name="ImageLease"):
     # Names the repository `<repository>-<push>`. It goes up by one when that image has expired.
     push: pulumi.Output[float]
 
-    def __init__(self, name: str, repository: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
-        super().__init__(ImageLeaseProvider(), name, {"repository": repository, "push": 1}, opts)
+    def __init__(self, deployment: Deployment, repository: pulumi.Input[str]) -> None:
+        name, props = f"{deployment.name}-image-lease", {"repository": repository, "push": 1}
+        super().__init__(deployment.providers.image_lease, name, props, deployment.opts)
 
 
 class LeaseLifecycle(dynamic.ResourceProvider):

@@ -12,8 +12,8 @@ from inferstack.cluster.client import CLAIMS, PODS, Cluster, Kind
 from inferstack.cluster.diagnosis import activity, is_leaving, is_ready, trouble_of
 from inferstack.cluster.forward import forwarded
 from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig
+from inferstack.contract.operations import Marked, Operations, Replicas
 from inferstack.errors import InferstackError
-from inferstack.targets.operations import Marked, Operations, Replicas
 
 
 class ClusterOperations(Operations):

@@ -8,7 +8,7 @@ import pulumi
 
 from inferstack.cluster.connection import Connection, Object
 from inferstack.cluster.names import Manifest, object_name, owner_labels
-from inferstack.resources.deployment import Deployment
+from inferstack.contract.deployment import Deployment
 
 
 @dataclass(frozen=True)

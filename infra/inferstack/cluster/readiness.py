@@ -1,7 +1,6 @@
 """The resource that makes `up` wait. Pulumi's own waiting passes on a stale `Ready` and cannot fail early."""
 
 import json
-import pkgutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +9,8 @@ from pulumi import dynamic
 
 from inferstack.cluster.access import find_access
 from inferstack.cluster.client import Cluster
-from inferstack.cluster.waiting import wait
-from inferstack.providers import KubernetesReadinessProvider
+from inferstack.cluster.target import ClusterTarget
+from inferstack.cluster.waiting import Watch, wait
 from inferstack.resources.dynamic import Properties
 
 if TYPE_CHECKING:
@@ -29,13 +28,13 @@ class Readiness(dynamic.Resource, module="inferstack", name="KubernetesReadiness
         name: str,
         connection: "Connection",
         workload: "Object",
-        watch: str,
+        watch: type[Watch],
         options: Mapping[str, pulumi.Input[Any]],
         timeout_seconds: float,
         opts: pulumi.ResourceOptions,
         secrets: Mapping[str, pulumi.Input[str] | None] | None = None,
     ) -> None:
-        """`watch` is the "module:class" of a `Watch`. It gets `secrets` among its options; errors mask them."""
+        """The watch gets `secrets` among its options; errors mask them."""
         props = {
             "kubeconfig": connection.kubeconfig,
             "context": connection.context,
@@ -44,24 +43,28 @@ class Readiness(dynamic.Resource, module="inferstack", name="KubernetesReadiness
             "name": pulumi.Output.unsecret(workload.object_name),
             # Going back to the last good settings after a failed update changes nothing else here.
             "version": workload.metadata.apply(lambda it: f"{it.get('uid')}/{int(it.get('generation') or 0)}"),
-            "watch": watch,
+            "target": connection.deployment.spec.target,
+            "watch": watch.__name__,
             "options": options,
             "secrets": pulumi.Output.secret(secrets or {}),
             "timeoutSeconds": timeout_seconds,
             "found": None,
         }
-        super().__init__(KubernetesReadinessProvider(), name, props, opts)
+        super().__init__(connection.deployment.providers.readiness, name, props, opts)
 
 
 class ReadinessLifecycle(dynamic.ResourceProvider):
+    def __init__(self, targets: Mapping[str, ClusterTarget]) -> None:
+        self._targets = targets
+
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=olds.get("awaited") != _awaited(news))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(f"{props['namespace']}/{props['name']}", _waited(props))
+        return dynamic.CreateResult(f"{props['namespace']}/{props['name']}", _waited(self._targets, props))
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_waited(news))
+        return dynamic.UpdateResult(_waited(self._targets, news))
 
 
 def _awaited(props: Properties) -> str:
@@ -69,12 +72,11 @@ def _awaited(props: Properties) -> str:
     return json.dumps({key: props.get(key) for key in _COMPARED}, sort_keys=True, default=repr)
 
 
-def _waited(props: Properties) -> Properties:
+def _waited(targets: Mapping[str, ClusterTarget], props: Properties) -> Properties:
     cluster = Cluster(find_access(props.get("kubeconfig"), props["context"], props["server"]))
     secrets = props.get("secrets") or {}
-    watch = pkgutil.resolve_name(props["watch"])(
-        cluster, props["namespace"], props["name"], {**(props.get("options") or {}), **secrets}
-    )
+    kind = next(it for it in targets[props["target"]].watches() if it.__name__ == props["watch"])
+    watch = kind(cluster, props["namespace"], props["name"], {**(props.get("options") or {}), **secrets})
 
     def say(line: str) -> None:
         for secret in filter(None, secrets.values()):

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from inferstack.errors import Mistake, Problem
-from inferstack.settings.values import Secret, Settings, Text, parse_text, whole_number
+from inferstack.values import ForEngine, NoEffect, Secret, Settings, Text, parse_text, whole_number
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _HOST = rf"{_LABEL}(?:\.{_LABEL})*"
@@ -76,24 +76,24 @@ Memory = Annotated[str, BeforeValidator(_memory)]
 
 
 class NamespaceSettings(Settings):
-    namespace: DnsName | None = None
-    timeout_minutes: Annotated[int, BeforeValidator(whole_number(1, 1440))] | None = None
+    namespace: NoEffect[DnsName | None] = None
+    timeout_minutes: ForEngine[Annotated[int, BeforeValidator(whole_number(1, 1440))] | None] = None
 
 
 class ClusterSettings(NamespaceSettings):
     # A file's path, or its contents.
-    kubeconfig: Secret | None = None
+    kubeconfig: NoEffect[Secret | None] = None
     # Not `context`, which is the shared setting for tokens.
-    kube_context: Text | None = None
+    kube_context: NoEffect[Text | None] = None
 
 
 class ImageSettings(Settings):
-    image: ImageReference | None = None
-    base_image: ImageReference | None = None
-    registry: Annotated[str, BeforeValidator(_registry)] | None = None
-    registry_username: Text | None = None
-    registry_password: Secret | None = None
-    pull_secret: DottedName | None = None
+    image: ForEngine[ImageReference | None] = None
+    base_image: ForEngine[ImageReference | None] = None
+    registry: ForEngine[Annotated[str, BeforeValidator(_registry)] | None] = None
+    registry_username: NoEffect[Text | None] = None
+    registry_password: NoEffect[Secret | None] = None
+    pull_secret: NoEffect[DottedName | None] = None
 
     @property
     def is_temporary(self) -> bool:

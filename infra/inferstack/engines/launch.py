@@ -4,7 +4,7 @@ from urllib.parse import urljoin, urlsplit
 
 from inferstack.engines.llama_cpp import environment, server_arguments
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
 from inferstack_serving.launch import Download, LaunchSpec, RemoteFile
 

@@ -1,7 +1,7 @@
 """llama-server's arguments. The model's path, the address and the threads are added where it runs."""
 
 from inferstack.engines.reserved import flag_name
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
 
 # A checkpoint copies a slot's sliding-window or recurrent state; the engine would keep 32 for each slot.
@@ -48,6 +48,14 @@ def environment(spec: Spec, plan: Plan) -> dict[str, str]:
         if plan.fits is not False:
             tuned |= {"LLAMA_ARG_LOAD_MODE": "none", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     return tuned | spec.engine_env
+
+
+def cuda_arguments(spec: Spec, plan: Plan) -> list[str]:
+    """With its devices named, an engine that cannot start CUDA exits. Else it warns, and serves from the CPU."""
+    given = {flag_name(argument) for argument in spec.engine_args} | set(spec.engine_env)
+    if not given.isdisjoint({"--device", "-dev", "LLAMA_ARG_DEVICE", "CUDA_VISIBLE_DEVICES"}):
+        return []
+    return ["--device", ",".join(f"CUDA{index}" for index in range(plan.device_count))]
 
 
 def _tuning(plan: Plan) -> dict[tuple[str, ...], str]:

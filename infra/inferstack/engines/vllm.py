@@ -4,7 +4,7 @@ import re
 
 from inferstack.engines.reserved import flag_name
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
 
 # The first pattern found in "repository architecture" gives the reasoning parser and the tool-call parser.

@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
+from inferstack.contract.operations import Replicas
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
 from inferstack.live.client import client_for
 from inferstack.live.stack import LiveStack, operations_of
-from inferstack.targets.operations import Replicas
 
 
 def status_of(name: str) -> dict[str, Any]:

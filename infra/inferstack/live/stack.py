@@ -2,7 +2,6 @@
 
 import json
 import os
-import pkgutil
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -10,10 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from inferstack.contract.operations import Operations
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
 from inferstack.targets import find_target
-from inferstack.targets.operations import Operations
 from inferstack.toolchain.commands import own_program
 
 _IDENTITY_TYPE = ":Identity"
@@ -41,8 +40,7 @@ def stack_names(deployed_only: bool) -> list[str]:
 
 
 def operations_of(locator: dict[str, Any]) -> Operations:
-    operations: Operations = pkgutil.resolve_name(find_target(locator["target"]).operations)(locator)
-    return operations
+    return find_target(locator["target"]).operations(locator)
 
 
 @dataclass(frozen=True)

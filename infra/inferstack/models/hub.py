@@ -11,12 +11,12 @@ from urllib.parse import quote, urljoin
 
 import requests
 
-from inferstack.bearer import Bearer
 from inferstack.errors import InferstackError
 from inferstack.models.facts import ModelFile
 from inferstack.models.reference import HubModel
 from inferstack.models.selection import refusal
 from inferstack.models.web import HEADER_BUDGET, RangeStream, Unreachable, body_of, get, host_of
+from inferstack.web import Bearer
 
 _LARGEST_REPLY = 4 * 2**20
 _MOST_PAGES = 20

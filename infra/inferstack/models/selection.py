@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from inferstack.errors import InferstackError, Problem
 from inferstack.models.facts import ModelFile
-from inferstack.settings.values import did_you_mean
+from inferstack.values import did_you_mean
 
 DEFAULT_QUANT = "Q4_K_M"
 INDEX = "model.safetensors.index.json"

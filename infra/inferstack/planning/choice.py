@@ -1,20 +1,20 @@
 """Chooses the hardware, or refuses with the numbers and the ways out."""
 
-import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 
+from inferstack.contract.abilities import QuotesPrices
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
+from inferstack.plan import Choice, Plan
 from inferstack.planning.hardware import OFFERS, Device
 from inferstack.planning.machines import devices_of, named_machines
-from inferstack.planning.plan import Choice, Plan
 from inferstack.planning.ranking import automatic, known_price
 from inferstack.planning.sizing import Sized, Workload, size_on
-from inferstack.planning.units import usd_text
 from inferstack.planning.ways_out import explained
 from inferstack.spec import Spec
 from inferstack.targets import find_target
+from inferstack.units import usd_text
 
 # Without `maxHourlyUsd`, an automatic fallback may cost this many times what the preview showed.
 _FALLBACK_CEILING = 1.5
@@ -32,9 +32,9 @@ class Candidates:
         named = named_machines(spec.hardware, spec.target, self.devices)
         for flag in self.work.uncounted_flags():
             self.warnings.append(f"engineArgs: {flag} changes the engine's memory in a way that the plan leaves out.")
-        if target.live_prices:
+        if isinstance(target, QuotesPrices):
             try:
-                prices = pkgutil.resolve_name(target.live_prices)(spec)
+                prices = target.live_prices(spec)
                 self.work = replace(self.work, terms=replace(self.work.terms, live_prices=prices))
             except InferstackError as error:
                 self.warnings.append(f"Prices come from the bundled table, because live ones failed: {error}")
@@ -115,6 +115,6 @@ def _over_budget(spec: Spec, plans: Sequence[Plan]) -> SettingsError:
         way_out = f"Raise it to {usd_text(price + 0.005)[1:]}, or use a shorter context or a smaller model"
     else:
         reason = f"cannot be checked, because the price of {plans[0].hardware} is unknown ({plans[0].price_basis})"
-        live = find_target(spec.target).live_prices
+        live = isinstance(find_target(spec.target), QuotesPrices)
         way_out = "Remove it" + (", or set the provider's API key so that live prices are read" if live else "")
     return SettingsError([Problem("maxHourlyUsd", spec.max_hourly_usd, reason, way_out)])

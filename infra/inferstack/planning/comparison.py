@@ -10,9 +10,9 @@ from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import ModelFacts
 from inferstack.models.lookup import facts_of
 from inferstack.models.reference import HubModel
+from inferstack.plan import Plan
 from inferstack.planning.choice import Candidates
 from inferstack.planning.machines import devices_of, find_machine
-from inferstack.planning.plan import Plan
 from inferstack.planning.ranking import rank
 from inferstack.planning.sizing import WrongFormat
 from inferstack.settings.parsing import parse_settings

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from inferstack.planning.units import GIB, MIB
+from inferstack.units import GIB, MIB
 
 
 @dataclass(frozen=True)

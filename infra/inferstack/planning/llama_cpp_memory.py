@@ -6,8 +6,8 @@ from inferstack.planning.engine_options import EngineOptions
 from inferstack.planning.hardware import Machine
 from inferstack.planning.memory import Memory
 from inferstack.planning.terms import Terms
-from inferstack.planning.units import GIB, MIB, ceil_div, round_up, size_text
 from inferstack.planning.weights import Weights
+from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
 _CACHE_TYPES = {
     "f32": 4, "f16": 2, "bf16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32, "q4_1": 20 / 32, "iq4_nl": 18 / 32,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from inferstack.errors import Problem, SettingsError
 from inferstack.planning.hardware import OFFERS, Device, Machine
 from inferstack.planning.terms import Terms
-from inferstack.settings.values import did_you_mean, folded
+from inferstack.values import did_you_mean, folded
 
 _COUNT_FIRST = re.compile(r"(?P<count>[0-9]{1,4})\s*[x\u00d7*](?P<name>.+)", re.IGNORECASE)
 _COUNT_LAST = re.compile(r"(?P<name>.+?)[x\u00d7*:]\s*(?P<count>[0-9]{1,4})", re.IGNORECASE)

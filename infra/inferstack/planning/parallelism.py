@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from inferstack.models.facts import ModelFacts
 from inferstack.planning.engine_options import EngineOptions
 from inferstack.planning.hardware import Machine
-from inferstack.planning.units import round_up
 from inferstack.spec import Engine
+from inferstack.units import round_up
 
 _VOCABULARY_PADDING = 64
 # Weights quantized in groups cannot be cut inside a group.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from inferstack.plan import HOURS_PER_MONTH
 from inferstack.planning import hardware
 from inferstack.planning.hardware import Device, Machine, Price
-from inferstack.planning.plan import HOURS_PER_MONTH
 from inferstack.planning.terms import DISK_PRICE, Terms
 from inferstack.spec import Spec
 

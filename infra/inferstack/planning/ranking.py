@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from inferstack.plan import Plan
 from inferstack.planning.hardware import Device, Machine
-from inferstack.planning.plan import Plan
 from inferstack.planning.sizing import Sized, Workload, size_on
 
 

@@ -8,19 +8,19 @@ from inferstack.errors import InferstackError
 from inferstack.models.facts import ModelFacts, Shape
 from inferstack.models.reference import HubModel, LocalModel
 from inferstack.models.selection import refusal
+from inferstack.plan import Plan
 from inferstack.planning import llama_cpp_memory, vllm_memory
 from inferstack.planning.engine_options import EngineOptions
 from inferstack.planning.hardware import Machine
 from inferstack.planning.memory import Memory, MemoryModel
 from inferstack.planning.parallelism import Split, split_over
-from inferstack.planning.plan import Plan
 from inferstack.planning.price import cost_of
 from inferstack.planning.speed import tokens_per_second
 from inferstack.planning.terms import Terms
-from inferstack.planning.units import size_text
 from inferstack.planning.weights import Weights, llama_cpp_weights, vllm_weights
 from inferstack.spec import Engine, Spec
 from inferstack.targets import find_target
+from inferstack.units import size_text
 
 SHORTEST_CONTEXT = 512
 CONTEXT_STEP = 256

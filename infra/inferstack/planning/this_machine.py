@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 from inferstack.planning.hardware import RUNPOD, Device, Price
-from inferstack.planning.units import GIB, MIB
 from inferstack.toolchain.host import gpu_backend
+from inferstack.units import GIB, MIB
 from inferstack_serving.threads import compute_threads
 
 _FREE = Price(0, "")

@@ -6,8 +6,8 @@ from inferstack.planning.hardware import Machine
 from inferstack.planning.memory import Memory
 from inferstack.planning.parallelism import Split
 from inferstack.planning.terms import Terms
-from inferstack.planning.units import GIB, MIB, ceil_div, round_up, size_text
 from inferstack.planning.weights import Weights, dtype_bytes
+from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
 UNCOUNTED = ("--speculative-config", "--enable-lora", "--data-parallel-size", "-dp", "--num-gpu-blocks-override")
 _CPU_POOL = "VLLM_CPU_KVCACHE_SPACE"

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from inferstack.models.reference import HubModel, LocalModel
+from inferstack.plan import Plan
 from inferstack.planning.hardware import Device
-from inferstack.planning.plan import Plan
 from inferstack.planning.ranking import automatic, known_price
 from inferstack.planning.sizing import CONTEXT_STEP, SHORTEST_CONTEXT, Sized, Workload, size_on
-from inferstack.planning.units import size_text, usd_text
 from inferstack.planning.weights import SMALLER_CONVERSIONS
+from inferstack.units import size_text, usd_text
 
 
 def explained(work: Workload, sized: Sized, devices: Sequence[Device]) -> Plan:

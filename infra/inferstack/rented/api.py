@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import requests
 import tenacity
 
-from inferstack.bearer import Bearer
 from inferstack.errors import InferstackError
 from inferstack.rented import clock
-from inferstack.settings.values import MASK
+from inferstack.values import MASK
+from inferstack.web import Bearer
 
 Json = dict[str, Any]
 Made = TypeVar("Made")

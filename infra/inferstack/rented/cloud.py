@@ -1,6 +1,5 @@
 """What the lifecycle needs from a cloud."""
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -113,8 +112,3 @@ class Cloud(ABC):
 
     def named(self, name: str) -> Machine | None:
         return next((machine for machine in self.machines() if machine.name == name), None)
-
-
-def cloud_class(target: str) -> type[Cloud]:
-    kind: type[Cloud] = pkgutil.resolve_name(f"inferstack.targets.{target}.cloud:CLOUD")
-    return kind

@@ -11,7 +11,7 @@ from inferstack.engines import llama_cpp, vllm
 from inferstack.engines.launch import download_of
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.rented import names
 from inferstack.rented.guard import DIGESTS_VARIABLE
 from inferstack.spec import Engine, Spec
@@ -21,10 +21,10 @@ PORT = 8000
 STORAGE = "/workspace"
 MACHINE_VARIABLE = "INFERSTACK_MACHINE"
 
-# Each image, and the CUDA version that it was built with.
+# Each image, and the CUDA version that it is built on. vLLM's labels say 13.0, but its base is 13.2.1.
 IMAGES: dict[Engine, tuple[str, str]] = {
     "llama.cpp": ("ghcr.io/ggml-org/llama.cpp:server-cuda-b11429", "12.8"),
-    "vllm": ("vllm/vllm-openai:v0.35.0", "13.0"),
+    "vllm": ("vllm/vllm-openai:v0.35.0", "13.2"),
 }
 _LISTEN = ("--host", "0.0.0.0", "--port", str(PORT))
 
@@ -74,6 +74,7 @@ def _llama_cpp_command(spec: Spec, facts: ModelFacts, plan: Plan) -> list[str]:
     return [
         *(word for fetch in fetches for word in ("--fetch", *fetch)),
         *("/app/llama-server", "--model", fetches[0][0], *_LISTEN),
+        *llama_cpp.cuda_arguments(spec, plan),
         *llama_cpp.server_arguments(spec, plan),
     ]
 

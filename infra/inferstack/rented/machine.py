@@ -4,7 +4,7 @@
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pulumi
@@ -13,8 +13,9 @@ from pulumi import dynamic
 from inferstack.errors import InferstackError
 from inferstack.rented import names
 from inferstack.rented.backend import local_state_warning
-from inferstack.rented.cloud import Cloud, Machine, Order, cloud_class
+from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.renting import remove, remove_all, rent
+from inferstack.rented.target import RentedTarget
 from inferstack.rented.waiting import Wait
 from inferstack.resources.dynamic import Properties, is_unknown
 
@@ -27,15 +28,21 @@ _BROKEN = ("stopped", "failed", "deleting", "edited")
 
 
 class MachineLifecycle(dynamic.ResourceProvider):
+    def __init__(self, targets: Mapping[str, RentedTarget]) -> None:
+        self._targets = targets
+
+    def _open(self, props: Properties) -> Cloud:
+        return self._targets[props["cloud"]].cloud()(props.get("scope") or {})
+
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
         if not olds and not news["paused"] and (warning := local_state_warning()):
             pulumi.log.warn(warning)
         return dynamic.CheckResult(news, [])
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        cloud, news = cloud_class(news["cloud"]), _with_placeholders(news)
+        cloud, news = self._targets[news["cloud"]].cloud(), _with_placeholders(news)
         broken = olds.get("drift") in _BROKEN
-        if replaces := ["drift"] if broken else list(_needs_new_machine(olds, news)):
+        if replaces := ["drift"] if broken else list(_needs_new_machine(cloud, olds, news)):
             if notice := _replacement_notice(cloud.kind, olds, news):
                 pulumi.log.warn(notice)
             # Left standing, a broken machine would be taken for one that an interrupted run made.
@@ -46,13 +53,13 @@ class MachineLifecycle(dynamic.ResourceProvider):
         return dynamic.DiffResult(changes=bool(olds.get("drift")) or olds["inputs"] != _digest(news))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        cloud, orders = _open(props), _orders(props)
+        cloud, orders = self._open(props), _orders(props)
         machine, order = (None, orders[0]) if props["paused"] else rent(cloud, orders, _wait(cloud, props))
         _leave_only(cloud, machine, order)
         return dynamic.CreateResult(machine.id if machine else PAUSED, _outputs(props, machine, order))
 
     def update(self, machine_id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        cloud, order, machine = _open(news), _kept_order(olds, news) or _orders(news)[0], None
+        cloud, order, machine = self._open(news), _kept_order(olds, news) or _orders(news)[0], None
         if not news["paused"]:
             machine = _renewed(cloud, machine_id, order, olds, news)
         _leave_only(cloud, machine, order)
@@ -63,7 +70,7 @@ class MachineLifecycle(dynamic.ResourceProvider):
         return dynamic.UpdateResult(outputs)
 
     def read(self, machine_id: str, props: Properties) -> dynamic.ReadResult:
-        cloud = _open(props)
+        cloud = self._open(props)
         strays = [machine.id for machine in cloud.owned(props["deploymentId"]) if machine.id != machine_id]
         drift = "strays" if strays else None
         if strays:
@@ -81,7 +88,7 @@ class MachineLifecycle(dynamic.ResourceProvider):
 
     def delete(self, machine_id: str, props: Properties) -> None:
         if machine_id != PAUSED:
-            remove(_open(props), machine_id)
+            remove(self._open(props), machine_id)
 
 
 def _with_placeholders(value: Any) -> Any:
@@ -89,10 +96,6 @@ def _with_placeholders(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _with_placeholders(item) for key, item in value.items()}
     return _UNKNOWN if is_unknown(value) else value
-
-
-def _open(props: Properties) -> Cloud:
-    return cloud_class(props["cloud"])(props.get("scope") or {})
 
 
 def _orders(props: Properties) -> list[Order]:
@@ -147,13 +150,13 @@ def _changes_keys(olds: Properties, news: Properties) -> bool:
     return order is not None and not olds["name"].startswith(order.stem)
 
 
-def _needs_new_machine(olds: Properties, news: Properties) -> Iterator[str]:
+def _needs_new_machine(cloud: type[Cloud], olds: Properties, news: Properties) -> Iterator[str]:
     yield from (key for key in _PLACE if (olds.get(key) or None) != (news.get(key) or None))
     if olds["paused"] or news["paused"]:
         return
     if news["candidates"] == _UNKNOWN or _kept_order(olds, news) is None:
         yield "candidates"
-    elif _changes_keys(olds, news) and not cloud_class(news["cloud"]).changes_keys:
+    elif _changes_keys(olds, news) and not cloud.changes_keys:
         yield "secrets"
 
 

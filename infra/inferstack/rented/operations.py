@@ -1,19 +1,24 @@
 """Status, logs and orphans of rented machines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
+from inferstack.contract.operations import Marked, Operations, Replicas
 from inferstack.errors import InferstackError
 from inferstack.rented import names
-from inferstack.rented.cloud import Cloud, Machine, cloud_class
+from inferstack.rented.cloud import Cloud, Machine
 from inferstack.rented.renting import remove
-from inferstack.targets.operations import Marked, Operations, Replicas
 
 
 class RentedOperations(Operations):
+    def __init__(self, locator: Mapping[str, Any], kind: type[Cloud]) -> None:
+        super().__init__(locator)
+        self._kind = kind
+
     @cached_property
     def cloud(self) -> Cloud:
-        return cloud_class(self.locator["target"])(self.locator)
+        return self._kind(self.locator)
 
     def replicas(self) -> Replicas:
         if self.locator.get("paused"):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import requests
 
-from inferstack.bearer import Bearer
 from inferstack.errors import InferstackError
 from inferstack.rented.api import USER_AGENT, json_of
+from inferstack.web import Bearer
 
 # A front that serves a domain names its machine, since the domain may still lead to the one before.
 MACHINE_HEADER = "Inferstack-Machine"

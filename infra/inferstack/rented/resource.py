@@ -9,17 +9,15 @@ from urllib.parse import urlsplit
 import pulumi
 from pulumi import dynamic
 
+from inferstack.contract.deployment import Deployment
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
-from inferstack.providers import RentedMachineProvider
+from inferstack.plan import Plan
 from inferstack.rented.api import Json
-from inferstack.rented.cloud import cloud_class
+from inferstack.rented.cloud import Cloud
 from inferstack.rented.settings import RentedSettings
-from inferstack.resources.deployment import Deployment
 from inferstack.resources.dynamic import Properties
 from inferstack.spec import Spec
-from inferstack.targets import find_target
 
 Renderer = Callable[[Plan], Json]
 
@@ -34,13 +32,14 @@ class RentedMachine(dynamic.Resource, module="inferstack", name="RentedMachine")
     def __init__(
         self,
         deployment: Deployment,
+        cloud: type[Cloud],
         render: Renderer,
         volume: pulumi.Input[Json] | None = None,
         ca_certificate: pulumi.Input[str] | None = None,
         ca_key: pulumi.Input[str] | None = None,
     ) -> None:
         spec = deployment.spec
-        props = machine_inputs(spec, (deployment.plan, *deployment.fallbacks), render)
+        props = machine_inputs(spec, deployment.scope, (deployment.plan, *deployment.fallbacks), render)
         secrets: dict[str, Any] = {
             "apiKey": deployment.api_key,
             "previousApiKey": deployment.previous_api_key,
@@ -58,18 +57,18 @@ class RentedMachine(dynamic.Resource, module="inferstack", name="RentedMachine")
             "plan": None,
         }
         opts = deployment.opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["secrets"]))
-        name = f"{deployment.name}-{cloud_class(spec.target).kind.lower()}"
-        super().__init__(RentedMachineProvider(), name, props, opts)
+        name = f"{deployment.name}-{cloud.kind.lower()}"
+        super().__init__(deployment.providers.rented_machine, name, props, opts)
 
 
-def machine_inputs(spec: Spec, plans: Sequence[Plan], render: Renderer) -> Properties:
+def machine_inputs(spec: Spec, scope: dict[str, str], plans: Sequence[Plan], render: Renderer) -> Properties:
     """The inputs that need no other resource. The first plan is the previewed one, the others its fallbacks."""
     candidates = [
         {"plan": plan.as_option(), "request": render(plan), "ceilingUsd": _ceiling(spec, plans[0])} for plan in plans
     ]
     return {
         "cloud": spec.target,
-        "scope": find_target(spec.target).sweep_scope(spec),
+        "scope": scope,
         "paused": spec.paused,
         "candidates": json.dumps(candidates, sort_keys=True),
         "modelName": spec.name,
@@ -77,9 +76,8 @@ def machine_inputs(spec: Spec, plans: Sequence[Plan], render: Renderer) -> Prope
     }
 
 
-def require(spec: Spec, facts: ModelFacts, problems: Sequence[Problem]) -> None:
+def require(cloud: type[Cloud], spec: Spec, facts: ModelFacts, problems: Sequence[Problem]) -> None:
     """Raises all that the user has yet to supply. A preview needs no account, so there the key alone only warns."""
-    cloud = cloud_class(spec.target)
     if facts.gated and not spec.hf_token:
         way_out = "Accept its licence on the hub, then `pulumi config set --secret hfToken`"
         problems = [*problems, Problem("hfToken", None, f"is required, because {facts.repo} is gated", way_out)]

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
+from inferstack.contract.target import Planned
 from inferstack.errors import Mistake, Problem
-from inferstack.settings.values import Settings, Text, whole_number
 from inferstack.spec import Spec
-from inferstack.targets.base import Planned
+from inferstack.values import ForEngine, ForPlanAndEngine, NoEffect, Settings, Text, whole_number
 
 # Of a plan, what reaches the machine.
 _RENDERED = {"hardware", "engine", "context", "concurrency", "tensor_parallel", "pipeline_parallel"}
@@ -29,9 +29,9 @@ _image = matching(r"\w[\w./:-]*(@sha256:[0-9a-f]{64})?", "the name of an image",
 
 
 class RentedSettings(Settings):
-    image: Annotated[Text, AfterValidator(_image)] | None = None
-    disk_gb: Annotated[int, BeforeValidator(whole_number(10, 4096))] | None = None
-    start_timeout_minutes: Annotated[int, BeforeValidator(whole_number(1, 1440))] = 45
+    image: ForEngine[Annotated[Text, AfterValidator(_image)] | None] = None
+    disk_gb: ForPlanAndEngine[Annotated[int, BeforeValidator(whole_number(10, 4096))] | None] = None
+    start_timeout_minutes: NoEffect[Annotated[int, BeforeValidator(whole_number(1, 1440))]] = 45
 
 
 def room_for(weights_bytes: int | None) -> int:

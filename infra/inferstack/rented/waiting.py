@@ -13,7 +13,7 @@ from inferstack.rented.api import Unclear
 from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.container import gave_up
 from inferstack.rented.probe import NotYet, Probe
-from inferstack.settings.values import MASK
+from inferstack.values import MASK
 
 _LINES_READ = 300
 _LAST_LINES = 20

@@ -1,17 +1,16 @@
 """The base of every dynamic provider: clean errors, masked secrets and whole numbers."""
 
-import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 from pulumi import dynamic
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
 from inferstack.errors import InferstackError
-from inferstack.settings.values import MASK
+from inferstack.values import MASK
 from inferstack_serving.launch import LaunchError
 
 Properties = dict[str, Any]
@@ -28,10 +27,12 @@ class Error(Exception):
 
 
 class Entry(dynamic.ResourceProvider):
-    """Hands each call to `implementation`, so that the state names only a class in `providers.py`."""
+    """Hands each call to `lifecycle`, so that the state names only a class in `providers.py`."""
 
-    implementation: ClassVar[str]
     serialize_as_secret_always = False
+
+    def lifecycle(self) -> dynamic.ResourceProvider:
+        raise NotImplementedError
 
     def check(self, _olds: Properties, news: Properties) -> dynamic.CheckResult:
         try:
@@ -61,8 +62,7 @@ class Entry(dynamic.ResourceProvider):
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
-            provider = pkgutil.resolve_name(self.implementation)()
-            return getattr(provider, method)(*map(_with_integers, arguments))
+            return getattr(self.lifecycle(), method)(*map(_with_integers, arguments))
         except (InferstackError, LaunchError) as error:
             message = str(error)
         except Exception as error:

@@ -4,6 +4,7 @@ The work happens in `check`: it alone sees the old inputs, and what it returns i
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import pulumi
@@ -11,9 +12,7 @@ from pulumi import dynamic
 
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import LocalModel
-from inferstack.providers import PlanProvider
 from inferstack.resources.dynamic import Properties, is_unknown
-from inferstack.settings.parsing import parse_settings
 from inferstack.spec import Spec
 
 _WITHOUT_EFFECT_ON_PLAN = {"name", "paused", "apiKey", "previousApiKey", "hfToken"}
@@ -24,7 +23,9 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
     facts: pulumi.Output[str]
     choice: pulumi.Output[str]
 
-    def __init__(self, name: str, spec: Spec, sensitive: bool, opts: pulumi.ResourceOptions) -> None:
+    def __init__(
+        self, provider: dynamic.ResourceProvider, name: str, spec: Spec, sensitive: bool, opts: pulumi.ResourceOptions
+    ) -> None:
         settings = {key: value for key, value in spec.to_settings().items() if key not in _WITHOUT_EFFECT_ON_PLAN}
         texts = {"settings": json.dumps(settings, sort_keys=True), "model": model_stamp(spec), "facts": ""}
         props = {
@@ -32,10 +33,13 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
             "choice": None,
             "hfToken": pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
         }
-        super().__init__(PlanProvider(), name, props, opts)
+        super().__init__(provider, name, props, opts)
 
 
 class PlanLifecycle(dynamic.ResourceProvider):
+    def __init__(self, parse: Callable[[Properties, str], Spec]) -> None:
+        self._parse = parse
+
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
         same_model = olds.get("model") == news["model"]
         if same_model and olds.get("settings") == news["settings"]:
@@ -45,7 +49,7 @@ class PlanLifecycle(dynamic.ResourceProvider):
         from inferstack.models.lookup import read_facts
         from inferstack.planning.choice import choose
 
-        spec = parse_settings(json.loads(news["settings"]), default_name="endpoint")
+        spec = self._parse(json.loads(news["settings"]), "endpoint")
         token = None if is_unknown(news.get("hfToken")) else news.get("hfToken")
         facts = ModelFacts.model_validate_json(olds["facts"]) if same_model else read_facts(spec, token)
         planned = {"facts": facts.model_dump_json(), "choice": choose(spec, facts).model_dump_json()}

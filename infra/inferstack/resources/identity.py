@@ -1,30 +1,40 @@
 """A deployment's random id and generated key. Deleting it sweeps up whatever still carries the id."""
 
-import pkgutil
 import secrets
+from collections.abc import Mapping
 
 import pulumi
 from pulumi import dynamic
 
-from inferstack.providers import IdentityProvider
+from inferstack.contract.abilities import Sweeps
+from inferstack.contract.target import Target
 from inferstack.resources.dynamic import Properties
 from inferstack.spec import Spec
-from inferstack.targets import find_target
 
 
 class Identity(dynamic.Resource, module="inferstack", name="Identity"):
-    def __init__(self, name: str, spec: Spec, opts: pulumi.ResourceOptions) -> None:
+    def __init__(
+        self,
+        provider: dynamic.ResourceProvider,
+        name: str,
+        spec: Spec,
+        scope: dict[str, str],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
         props = {
-            "place": {"target": spec.target, "scope": find_target(spec.target).sweep_scope(spec)},
+            "place": {"target": spec.target, "scope": scope},
             "userChosen": spec.api_key is not None,
             "generatedKey": None,
         }
         secret = pulumi.ResourceOptions(additional_secret_outputs=["generatedKey"])
-        super().__init__(IdentityProvider(), name, props, opts.merge(secret))
+        super().__init__(provider, name, props, opts.merge(secret))
         self.generated_key: pulumi.Output[str] = vars(self)["generatedKey"]
 
 
 class IdentityLifecycle(dynamic.ResourceProvider):
+    def __init__(self, targets: Mapping[str, Target]) -> None:
+        self._targets = targets
+
     def create(self, props: Properties) -> dynamic.CreateResult:
         outputs = {"places": [props["place"]], "userChosen": props["userChosen"], "generatedKey": _new_key()}
         return dynamic.CreateResult(secrets.token_hex(5), outputs)
@@ -42,8 +52,8 @@ class IdentityLifecycle(dynamic.ResourceProvider):
 
     def delete(self, deployment_id: str, props: Properties) -> None:
         for place in props["places"]:
-            if sweep := find_target(place["target"]).sweep:
-                pkgutil.resolve_name(sweep)(deployment_id, place.get("scope") or {})
+            if isinstance(target := self._targets[place["target"]], Sweeps):
+                target.sweep(deployment_id, place.get("scope") or {})
 
 
 def _new_key() -> str:

@@ -1,8 +1,8 @@
 """Says in a few words how two plans of one stack differ."""
 
-from inferstack.planning.plan import HOURS_PER_MONTH
+from inferstack.contract.target import Planned
+from inferstack.plan import HOURS_PER_MONTH
 from inferstack.targets import find_target
-from inferstack.targets.base import Planned
 
 # Told from the plan, or by name alone: an environment may hold credentials.
 _TOLD_ELSEWHERE = {"target", "model", "hardware", "engine", "context", "concurrency", "paused"}

@@ -8,8 +8,8 @@ from typing import Any
 
 import requests
 
-from inferstack.bearer import Bearer
 from inferstack.errors import InferstackError
+from inferstack.web import Bearer
 
 _MARK = "<!-- inferstack report -->"
 _LONGEST_COMMENT = 65_000

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError
 from inferstack.models.lookup import read_facts
 from inferstack.planning.choice import choose
 from inferstack.review.changes import changes_between
 from inferstack.settings import stack_files as files
-from inferstack.targets.base import Planned
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from inferstack.errors import Problem
-from inferstack.settings.values import SecretValue, Settings, decoded, did_you_mean, folded
+from inferstack.values import SecretValue, Settings, decoded, did_you_mean, folded
 
 Path = tuple[str, ...]
 

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from inferstack.contract.target import Target
 from inferstack.errors import Mistake, Problem, SettingsError
 from inferstack.settings.keys import KeyTree, all_keys, annotations_of, is_secret, spelling
 from inferstack.settings.rules import shared_problems
-from inferstack.settings.values import Settings, folded, one_of
 from inferstack.spec import Spec
 from inferstack.targets import TARGET_NAMES, find_target
-from inferstack.targets.base import Target
+from inferstack.values import Settings, folded, one_of
 
 Model = TypeVar("Model", bound=Settings)
 

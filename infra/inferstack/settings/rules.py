@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from inferstack.contract.abilities import Pauses, ReadsStorage, Scales
+from inferstack.contract.target import Target
 from inferstack.engines.reserved import reserved_problems
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel, StoredModel
-from inferstack.settings.values import MASK
 from inferstack.spec import Spec
-from inferstack.targets.base import Target
+from inferstack.values import MASK
 
 _KEY = re.compile(r"[A-Za-z0-9._~+/=-]{16,512}")
 KEY_RULE = "Use 16 to 512 letters, digits or ._~+/=- characters, such as the output of `openssl rand -hex 24`"
@@ -23,6 +24,8 @@ def shared_problems(spec: Spec, target: Target) -> Iterator[Problem]:
     yield from _model_problems(spec, target)
     yield from _replica_problems(spec, target)
     yield from _key_problems(spec, target)
+    if spec.paused and not isinstance(target, Pauses):
+        yield Problem("paused", True, f"is not possible on target {target.name}", "Remove it, or run `pulumi destroy`")
     if spec.engine and spec.engine not in target.engines:
         way_out = f"Use {' or '.join(target.engines)}, or remove the setting"
         yield Problem("engine", spec.engine, f"does not run on target {target.name}", way_out)
@@ -31,23 +34,28 @@ def shared_problems(spec: Spec, target: Target) -> Iterator[Problem]:
 
 def _model_problems(spec: Spec, target: Target) -> Iterator[Problem]:
     way_out = "Name a hub repository, such as org/repo:Q4_K_M"
-    if isinstance(spec.model, LocalModel) and not target.reads_local_files:
+    readable = target.readable if isinstance(target, ReadsStorage) else ()
+    if isinstance(spec.model, LocalModel) and LocalModel not in readable:
         yield Problem("model", spec.model, f"is on this machine, out of reach of target {target.name}", way_out)
-    if isinstance(spec.model, StoredModel) and not target.reads_cluster_storage:
+    if isinstance(spec.model, StoredModel) and StoredModel not in readable:
         yield Problem("model", spec.model, f"is in storage that target {target.name} cannot read", way_out)
 
 
 def _replica_problems(spec: Spec, target: Target) -> Iterator[Problem]:
-    if not target.scales:
+    if not isinstance(target, Scales):
         reason = f"is not possible on target {target.name}, which runs one replica"
         if spec.min_replicas != 1:
-            way_out = "Remove it; `paused: true` releases the compute" if spec.min_replicas == 0 else "Remove it"
+            way_out = "Remove it"
+            if spec.min_replicas == 0 and isinstance(target, Pauses):
+                way_out += f"; `paused: true` releases {target.released}"
             yield Problem("minReplicas", spec.min_replicas, reason, way_out)
         if spec.max_replicas not in (1, spec.min_replicas):
             yield Problem("maxReplicas", spec.max_replicas, reason, "Remove it, and raise concurrency instead")
     elif spec.min_replicas > spec.max_replicas:
         reason = f"is above maxReplicas ({spec.max_replicas})"
         yield Problem("minReplicas", spec.min_replicas, reason, "Lower it, or raise maxReplicas")
+    else:
+        yield from target.replica_problems(spec)
 
 
 def _key_problems(spec: Spec, target: Target) -> Iterator[Problem]:

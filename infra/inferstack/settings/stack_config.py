@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from inferstack.errors import Problem, SettingsError
 from inferstack.settings.parsing import parse_settings
-from inferstack.settings.values import did_you_mean
 from inferstack.spec import Spec
 from inferstack.targets import TARGET_NAMES
+from inferstack.values import did_you_mean
 
 # These belong to Pulumi's Civo provider, whose namespace is also a target's name.
 _PROVIDER_KEYS = {"civo:region", "civo:token", "civo:apiEndpoint", "civo:credentialsFile"}

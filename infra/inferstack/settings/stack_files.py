@@ -8,8 +8,8 @@ import yaml
 
 from inferstack.errors import InferstackError
 from inferstack.settings.stack_config import parse_stack_config
-from inferstack.settings.values import MASK, folded
 from inferstack.spec import Spec
+from inferstack.values import MASK, folded
 
 _STACK_FILE = re.compile(r"Pulumi\.(.+)\.ya?ml")
 

@@ -1,12 +1,22 @@
-"""The table of targets. Each name is a folder here whose `__init__` defines `TARGET`."""
+"""The table of targets. Importing one loads only its description."""
 
-from importlib import import_module
+from inferstack.contract.target import Target
+from inferstack.targets import civo, cudo, kserve, local, openshift, rbln, runpod
 
-from inferstack.targets.base import Target
-
-TARGET_NAMES = ("local", "civo", "kserve", "openshift", "runpod", "cudo", "rbln")
+TARGETS: dict[str, Target] = {
+    target.name: target
+    for target in (
+        local.TARGET,
+        civo.TARGET,
+        kserve.TARGET,
+        openshift.TARGET,
+        runpod.TARGET,
+        cudo.TARGET,
+        rbln.TARGET,
+    )
+}
+TARGET_NAMES = TARGETS.keys()
 
 
 def find_target(name: str) -> Target:
-    target: Target = import_module(f"{__name__}.{name}").TARGET
-    return target
+    return TARGETS[name]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -81,6 +82,8 @@ class Container(Process):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         storage.mkdir(parents=True, exist_ok=True)
+        # There is no GPU here.
+        command = ["none" if re.fullmatch(r"CUDA0(,CUDA\d)*", word) else word for word in command]
         words = {"0.0.0.0": "127.0.0.1", "8000": self.port, **words}
 
         def here(text):

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 import pytest
 
 from inferstack.models.facts import ModelFacts, ModelFile
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.rented import clock
 from inferstack.rented.machine import MachineLifecycle
 from inferstack.rented.resource import machine_inputs
-from inferstack.rented.volume import VolumeLifecycle
 from inferstack.resources.identity import IdentityLifecycle
 from inferstack.settings.parsing import parse_settings
-from inferstack.targets import find_target
+from inferstack.targets import TARGETS, find_target
 from inferstack.targets.cudo.authority import new_authority
 from inferstack.targets.cudo.render import render as render_vm
 from inferstack.targets.runpod.render import render as render_pod
+from inferstack.targets.runpod.volume_lifecycle import VolumeLifecycle
 from tests.support.rented.cudo import CudoStandIn
 from tests.support.rented.runpod import RunpodStandIn
 
@@ -96,11 +96,13 @@ class Stack:
         """What happened to the machine: created, same, updated or replaced."""
         self.settings.update(settings)
         spec = spec_of(**self.settings)
-        place = {"target": spec.target, "scope": find_target(spec.target).sweep_scope(spec)}
+        place = {"target": spec.target, "scope": find_target(spec.target).scope(spec)}
         self.places += [] if place in self.places else [place]
         plans = [plan_of(spec, gpu) for gpu in self.gpus]
         facts, more = facts_of(plans[0].engine, **self.facts), (True,) if self.sensitive else ()
-        inputs = machine_inputs(spec, plans, lambda plan: RENDERERS[spec.target](spec, facts, plan, *more))
+        inputs = machine_inputs(
+            spec, place["scope"], plans, lambda plan: RENDERERS[spec.target](spec, facts, plan, *more)
+        )
         inputs |= {"deploymentId": DEPLOYMENT_ID, "secrets": dict(self.secrets)}
         if spec.target == "cudo":
             inputs["caCertificate"], inputs["secrets"]["caKey"] = AUTHORITY
@@ -110,7 +112,7 @@ class Stack:
             _, volume_id, volume = self.state["volume"]
             inputs["volume"] = {"id": volume_id, "dataCenter": volume["dataCenter"]}
         self.inputs = inputs
-        happened = self._step("machine", MachineLifecycle(), inputs)
+        happened = self._step("machine", MachineLifecycle(TARGETS), inputs)
         self._delete_condemned()
         if "volume" not in inputs:
             self._delete("volume")
@@ -128,7 +130,7 @@ class Stack:
         self._delete("machine")
         self._delete("volume")
         self._check_interrupt()
-        IdentityLifecycle().delete(DEPLOYMENT_ID, {"places": self.places})
+        IdentityLifecycle(TARGETS).delete(DEPLOYMENT_ID, {"places": self.places})
         self.places = []
 
     def _step(self, name, lifecycle, inputs):

@@ -6,12 +6,12 @@ import pytest
 
 from inferstack.cluster.waiting import wait
 from inferstack.errors import InferstackError
-from inferstack.targets.kserve.manifests import Site, revision_of
-from inferstack.targets.kserve.operations import KserveOperations
-from inferstack.targets.kserve.room import Change, plan_rollout
-from inferstack.targets.kserve.sizing import size_of
-from inferstack.targets.kserve.survey import survey
-from inferstack.targets.kserve.watch import InferenceServiceWatch
+from inferstack.inference_service.manifests import Site, revision_of
+from inferstack.inference_service.operations import ServiceOperations
+from inferstack.inference_service.room import Change, plan_rollout
+from inferstack.inference_service.sizing import size_of
+from inferstack.inference_service.survey import survey
+from inferstack.inference_service.watch import InferenceServiceWatch
 from tests.lab.kserve import CRDS, knative_service
 from tests.lab.kubelet import Pretend
 from tests.support.services import MARK, planned, rendered, spec_of
@@ -129,7 +129,7 @@ def test_day_two_commands(roll, kube, namespace):
     with pytest.raises(InferstackError):
         roll("standard", image="pretend.invalid/crash")
     locator = {"kubeconfigPath": str(kube.kubeconfig), "namespace": namespace, "name": "llama3", "minReplicas": 1}
-    operations = KserveOperations(locator)
+    operations = ServiceOperations(locator)
     replicas = operations.replicas()
     assert (replicas.ready, replicas.wanted, "keeps crashing" in replicas.trouble) == (0, 1, True)
     assert list(operations.logs(1, False)) == ["said at crash"]
@@ -170,7 +170,7 @@ def test_the_selector_is_used_once_knative_allows_it(kube, kserve, namespace):
 
 
 def test_the_mode_is_spelled_as_the_installed_release_does(kube, kserve, namespace, monkeypatch):
-    monkeypatch.setattr("inferstack.targets.kserve.survey._KSERVE_NAMESPACES", [namespace])
+    monkeypatch.setattr("inferstack.inference_service.survey._KSERVE_NAMESPACES", [namespace])
     for version, spelling in (("0.15.2", "RawDeployment"), ("0.16.0", "Standard")):
         pod = {"containers": [{"name": "manager", "image": f"kserve/kserve-controller:v{version}"}]}
         template = {"metadata": {"labels": {"a": "b"}}, "spec": pod}

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from inferstack.cluster.settings import quantity
+from inferstack.contract.target import Planned
 from inferstack.errors import SettingsError
+from inferstack.inference_service.exposure import public_service
+from inferstack.inference_service.manifests import cache_claim, revision_of
 from inferstack.targets import find_target
-from inferstack.targets.base import Planned
-from inferstack.targets.kserve.exposure import public_service
-from inferstack.targets.kserve.manifests import cache_claim, revision_of
 from tests.lab.kserve import knative_refusals
 from tests.lab.pods import expanded
 from tests.support.services import MODEL, planned, rendered, spec_of

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from inferstack.contract.target import Planned
 from inferstack.errors import SettingsError
 from inferstack.targets import find_target
-from inferstack.targets.base import Planned
 from inferstack.targets.openshift.manifests import CPU_IMAGE, client_objects, inference_service, revision_of
 from tests.support.llm_template import START, variables_in_pod
 from tests.support.vllm_stacks import COMMIT, openshift_inputs, shipped_spec

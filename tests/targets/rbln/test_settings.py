@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from inferstack.contract.target import Planned
 from inferstack.errors import SettingsError
 from inferstack.targets import find_target
-from inferstack.targets.base import Planned
 from inferstack.targets.rbln.attention import FAMILIES, attention_problem, partition_for
 from inferstack.targets.rbln.workload import workload_of
 from tests.support.vllm_stacks import rbln_inputs, rbln_workload, shipped_spec

@@ -2,12 +2,11 @@ import json
 
 import pytest
 
+from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError, SettingsError
 from inferstack.models.lookup import read_facts
 from inferstack.planning.choice import choose
-from inferstack.targets.base import Planned
 from inferstack.targets.runpod import TARGET
-from inferstack.targets.runpod.operations import RunpodOperations
 from inferstack.targets.runpod.prices import live_prices
 from inferstack.targets.runpod.render import render, storage_problems
 from tests.support.rented.server import Reply, page
@@ -29,7 +28,7 @@ def command_of(pod):
 
 
 @pytest.mark.parametrize(
-    ("settings", "version"), [({}, "12.8"), ({"engine": "vllm"}, "13.0"), ({"minCudaVersion": 13}, "13.0")]
+    ("settings", "version"), [({}, "12.8"), ({"engine": "vllm"}, "13.2"), ({"minCudaVersion": 13}, "13.0")]
 )
 def test_the_request_states_the_cuda_version_and_pins_the_revision(stack, settings, version):
     stack.up(**settings)
@@ -107,7 +106,7 @@ def test_the_volume_goes_where_the_gpu_is_and_outlives_every_change(stack):
     assert (stack.cloud.machines, list(stack.cloud.volumes.values()), volume["size"]) == ({}, [volume], 30)
     stack.up(paused=False)
     assert stack.cloud.created[-1]["mounts"] == {"network": [{"volumeId": volume["id"], "path": "/workspace"}]}
-    marked = RunpodOperations({"target": "runpod"}).marked()
+    marked = TARGET.operations({"target": "runpod"}).marked()
     assert [item.kind for item in marked] == ["pod", "volume"]
     assert marked[1].usd_per_hour == pytest.approx(30 * 0.07 / 730)
     stack.up(volumeGb=None)
@@ -150,7 +149,7 @@ def test_the_tail_of_a_log_stream_that_never_ends_is_read(stack):
     stack.cloud.fail(
         "GET .*/logs", Reply(200, b"%x\r\n%s\r\n" % (len(events), events), {"Transfer-Encoding": "chunked"})
     )
-    operations = RunpodOperations({"target": "runpod", "machineId": stack.machine_id})
+    operations = TARGET.operations({"target": "runpod", "machineId": stack.machine_id})
     assert list(operations.logs(10, follow=False)) == ["Model loaded."]
 
 

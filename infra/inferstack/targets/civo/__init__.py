@@ -1,64 +1,63 @@
 """A node pool and an InferenceService on Civo."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
+from inferstack.contract.abilities import KeepsVolume as KeepsVolume
+from inferstack.contract.abilities import Pauses as Pauses
+from inferstack.contract.abilities import QuotesPrices as QuotesPrices
+from inferstack.contract.abilities import ReadsStorage as ReadsStorage
+from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.abilities import Sweeps
+from inferstack.contract.operations import Operations
+from inferstack.contract.target import Planned
+from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
+from inferstack.inference_service.target import ServiceTarget
+from inferstack.models.reference import LocalModel as LocalModel
+from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.terms import Terms
+from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
-from inferstack.targets.base import Planned, Target
+from inferstack.targets.civo.rules import check, consequences
 from inferstack.targets.civo.settings import CivoSettings
-from inferstack.targets.kserve import rules
 
-_ONLY_WITH_CREATE = {"system_size": "systemSize", "allow_from": "allowFrom", "chart_mirror": "chartMirror"}
-
-
-def _check(spec: Spec) -> Iterator[Problem]:
-    yield from rules.service_problems(spec)
-    block = spec.block_as(CivoSettings)
-    if not block.create:
-        for field, key in _ONLY_WITH_CREATE.items():
-            if field in block.model_fields_set:
-                yield Problem(f"civo.{key}", None, "is for a cluster that the stack creates", "Remove it")
-        return
-    reason = "needs Knative, and a cluster made by civo.create has none"
-    if block.mode == "knative":
-        yield Problem("civo.mode", block.mode, reason, "Remove it")
-    elif spec.min_replicas == 0:
-        yield Problem("minReplicas", 0, reason, "Keep one replica; `paused: true` removes the pool")
-    for key, value in (("pullSecret", block.pull_secret), ("expose.issuer", block.expose.issuer)):
-        if value:
-            yield Problem(f"civo.{key}", value, "cannot exist yet in a cluster that the stack creates", "Remove it")
+if TYPE_CHECKING:
+    from inferstack.contract.deployment import Deployment, Served
 
 
-def _terms(spec: Spec) -> Terms:
-    block = spec.block_as(CivoSettings)
-    return Terms(volume_gb=block.cache_gb, extra_nodes={block.system_size: 1} if block.create else {})
+class CivoTarget(ServiceTarget, Sweeps):
+    name = "civo"
+    settings = CivoSettings
+    released = "the node pool"
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        return check(spec)
+
+    def terms(self, spec: Spec) -> Terms:
+        block = spec.block_as(CivoSettings)
+        return Terms(volume_gb=self.volume_gb(spec), extra_nodes={block.system_size: 1} if block.create else {})
+
+    def scope(self, spec: Spec) -> dict[str, str]:
+        return {"region": spec.block_as(CivoSettings).region}
+
+    def deploy(self, deployment: "Deployment") -> "Served":
+        from inferstack.targets.civo.component import deploy
+
+        return deploy(deployment)
+
+    def operations(self, locator: Mapping[str, Any]) -> Operations:
+        from inferstack.targets.civo.operations import CivoOperations
+
+        return CivoOperations(locator)
+
+    def sweep(self, deployment_id: str, scope: Mapping[str, str]) -> None:
+        from inferstack.targets.civo.teardown import sweep
+
+        sweep(deployment_id, scope)
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        return consequences(old, new)
 
 
-def _consequences(old: Planned, new: Planned) -> list[str]:
-    before, after = (it.spec.block_as(CivoSettings) for it in (old, new))
-    found = rules.consequences(old, new)
-    renamed = before.cluster != after.cluster and not after.create
-    if renamed or (before.region, before.create) != (after.region, after.create):
-        return ["cluster deleted" if before.create else "moves to another cluster", "downtime"]
-    if new.spec.paused:
-        return found if old.spec.paused else ["node pool removed", *found]
-    resized = (old.plan.provider_id, old.spec.max_replicas) != (new.plan.provider_id, new.spec.max_replicas)
-    return ["node pool replaced", *found] if resized and not old.spec.paused else found
-
-
-TARGET = Target(
-    name="civo",
-    settings=CivoSettings,
-    engines=("llama.cpp",),
-    reach=rules.reach,
-    deploy="inferstack.targets.civo.component:deploy",
-    check=_check,
-    terms=_terms,
-    sweep="inferstack.targets.civo.teardown:sweep",
-    sweep_scope=lambda spec: {"region": spec.block_as(CivoSettings).region},
-    operations="inferstack.targets.civo.operations:CivoOperations",
-    consequences=_consequences,
-    scales=True,
-    keyless_advice="Remove it, or remove expose.domain",
-)
+TARGET = CivoTarget()

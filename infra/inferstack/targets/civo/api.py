@@ -8,8 +8,8 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from inferstack.bearer import Bearer
 from inferstack.errors import InferstackError
+from inferstack.web import Bearer
 
 Item = dict[str, Any]
 CLUSTERS = "/v2/kubernetes/clusters"

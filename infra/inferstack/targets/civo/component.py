@@ -7,14 +7,14 @@ import pulumi_civo as civo
 
 from inferstack.cluster.connection import Connection, if_known, plainly
 from inferstack.cluster.image import serving_image
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError
-from inferstack.resources.deployment import Deployment, Served
+from inferstack.inference_service.component import InferenceService, Placement, ask_for, needs, surveyed
+from inferstack.inference_service.manifests import Site
 from inferstack.targets.civo.api import TOKEN_NEED, Civo, Item, find_token
 from inferstack.targets.civo.marks import owner_of, pool_labels
 from inferstack.targets.civo.own_cluster import create_cluster, install_kserve
 from inferstack.targets.civo.settings import CivoSettings
-from inferstack.targets.kserve.component import InferenceService, Placement, ask_for, needs, surveyed
-from inferstack.targets.kserve.manifests import Site
 
 
 def deploy(deployment: Deployment) -> Served:

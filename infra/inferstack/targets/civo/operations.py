@@ -3,15 +3,15 @@
 from functools import cached_property
 
 from inferstack.cluster.access import Access, find_access
+from inferstack.contract.operations import Marked
 from inferstack.errors import InferstackError
+from inferstack.inference_service.operations import ServiceOperations
 from inferstack.planning.hardware import CIVO
 from inferstack.targets.civo.api import CLUSTERS, Civo, Item
 from inferstack.targets.civo.marks import marked_pools, owner_of
-from inferstack.targets.kserve.operations import KserveOperations
-from inferstack.targets.operations import Marked
 
 
-class CivoOperations(KserveOperations):
+class CivoOperations(ServiceOperations):
     def access(self) -> Access:
         cluster = Civo(self.locator["region"]).get(f"{CLUSTERS}/{self.locator['clusterId']}")
         if not cluster or not cluster.get("kubeconfig"):

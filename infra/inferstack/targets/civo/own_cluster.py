@@ -10,7 +10,7 @@ from pulumi_kubernetes.helm import v3 as helm
 from inferstack.cluster.connection import Connection
 from inferstack.cluster.gate import Gate
 from inferstack.cluster.names import owner_labels
-from inferstack.resources.deployment import Deployment
+from inferstack.contract.deployment import Deployment
 from inferstack.targets.civo.marks import mark
 from inferstack.targets.civo.settings import CivoSettings
 
@@ -77,7 +77,7 @@ def create_cluster(deployment: Deployment, prefix: str, opts: pulumi.ResourceOpt
         opts=opts,
     )
     arguments: dict[str, pulumi.Input[str]] = {"region": block.region, "firewall_id": firewall.id}
-    gate = Gate(f"{prefix}-firewall-free", f"{_TEARDOWN}:release_firewall", arguments, deployment.opts)
+    gate = Gate(deployment, f"{prefix}-firewall-free", f"{_TEARDOWN}:release_firewall", arguments)
     return civo.KubernetesCluster(
         f"{prefix}-cluster",
         name=block.cluster or name,
@@ -97,9 +97,7 @@ def install_kserve(
     """What the endpoint's own objects have to wait for."""
     block = deployment.spec.block_as(CivoSettings)
     arguments: dict[str, pulumi.Input[str]] = {"region": block.region, "cluster_id": cluster.id}
-    ready: list[pulumi.Resource] = [
-        Gate(f"{prefix}-volumes-gone", f"{_TEARDOWN}:await_volumes", arguments, deployment.opts)
-    ]
+    ready: list[pulumi.Resource] = [Gate(deployment, f"{prefix}-volumes-gone", f"{_TEARDOWN}:await_volumes", arguments)]
     for chart in _CHARTS:
         repository = (block.chart_mirror or chart.repository).rstrip("/")
         is_index = repository.startswith(("http://", "https://"))

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator
 
 from inferstack.cluster.settings import matching
 from inferstack.errors import Mistake
-from inferstack.settings.values import Flag, Text, parse_names, parse_text
-from inferstack.targets.kserve.settings import ServiceSettings
+from inferstack.inference_service.settings import ServiceSettings
+from inferstack.values import Flag, ForPlan, NoEffect, Text, parse_names, parse_text
 
 
 def _region(value: object) -> str:
@@ -36,10 +36,10 @@ _cluster = matching(r"[A-Za-z0-9][\w.-]{0,62}", "is not a cluster's name", "Use 
 
 
 class CivoSettings(ServiceSettings):
-    cluster: Annotated[str, BeforeValidator(_cluster)] | None = None
-    region: Annotated[str, BeforeValidator(_region)] = "LON1"
-    create: Flag = False
+    cluster: NoEffect[Annotated[str, BeforeValidator(_cluster)] | None] = None
+    region: NoEffect[Annotated[str, BeforeValidator(_region)]] = "LON1"
+    create: ForPlan[Flag] = False
     # The rest is for a cluster that the stack creates.
-    system_size: Annotated[str, BeforeValidator(_size)] = "g4s.kube.medium"
-    allow_from: Annotated[tuple[str, ...], BeforeValidator(_networks)] = ("0.0.0.0/0",)
-    chart_mirror: Text | None = None
+    system_size: ForPlan[Annotated[str, BeforeValidator(_size)]] = "g4s.kube.medium"
+    allow_from: NoEffect[Annotated[tuple[str, ...], BeforeValidator(_networks)]] = ("0.0.0.0/0",)
+    chart_mirror: NoEffect[Text | None] = None

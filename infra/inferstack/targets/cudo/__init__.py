@@ -1,19 +1,73 @@
 """A GPU virtual machine on CUDO Compute."""
 
-from inferstack.targets.base import Target
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from inferstack.contract.abilities import KeepsVolume as KeepsVolume
+from inferstack.contract.abilities import Pauses as Pauses
+from inferstack.contract.abilities import QuotesPrices as QuotesPrices
+from inferstack.contract.abilities import ReadsStorage as ReadsStorage
+from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.operations import Operations
+from inferstack.contract.target import Planned
+from inferstack.contract.target import Target as Target
+from inferstack.errors import Problem
+from inferstack.models.reference import LocalModel as LocalModel
+from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.terms import Terms
+from inferstack.rented.target import RentedTarget
+from inferstack.spec import Reach as Reach
+from inferstack.spec import Spec
 from inferstack.targets.cudo.settings import CudoSettings, check, consequences, scope, terms
 
-TARGET = Target(
-    name="cudo",
-    settings=CudoSettings,
-    engines=("vllm",),
-    reach=lambda spec: "public",
-    deploy="inferstack.targets.cudo.component:deploy",
-    check=check,
-    terms=terms,
-    live_prices="inferstack.targets.cudo.prices:live_prices",
-    sweep="inferstack.targets.cudo.cloud:sweep",
-    sweep_scope=scope,
-    operations="inferstack.rented.operations:RentedOperations",
-    consequences=consequences,
-)
+if TYPE_CHECKING:
+    from inferstack.contract.deployment import Deployment, Served
+    from inferstack.rented.cloud import Cloud
+
+
+class CudoTarget(RentedTarget):
+    name = "cudo"
+    settings = CudoSettings
+    engines = ("vllm",)
+    released = "the VM"
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        return check(spec)
+
+    def terms(self, spec: Spec) -> Terms:
+        return terms(spec)
+
+    def scope(self, spec: Spec) -> dict[str, str]:
+        return scope(spec)
+
+    def live_prices(self, spec: Spec) -> Mapping[str, float]:
+        from inferstack.targets.cudo.prices import live_prices
+
+        return live_prices(spec)
+
+    def cloud(self) -> "type[Cloud]":
+        from inferstack.targets.cudo.cloud import Cudo
+
+        return Cudo
+
+    def deploy(self, deployment: "Deployment") -> "Served":
+        from inferstack.targets.cudo.component import deploy
+
+        return deploy(deployment)
+
+    def operations(self, locator: Mapping[str, Any]) -> Operations:
+        from inferstack.rented.operations import RentedOperations
+
+        return RentedOperations(locator, self.cloud())
+
+    def sweep(self, deployment_id: str, scope: Mapping[str, str]) -> None:
+        from inferstack.targets.cudo.cloud import sweep
+
+        sweep(deployment_id, scope)
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        return consequences(old, new)
+
+
+TARGET = CudoTarget()

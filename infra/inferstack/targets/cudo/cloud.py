@@ -9,11 +9,11 @@ from inferstack.rented import names
 from inferstack.rented.api import Json, Refused
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order, State
 from inferstack.rented.renting import do_all, remove_all, remove_until_gone
-from inferstack.settings.values import folded
 from inferstack.targets.cudo.api import MACHINE_TYPES, decimal, offer_of, open_api
 from inferstack.targets.cudo.log import read_log
 from inferstack.targets.cudo.settings import HTTPS_PORT, KEY_VARIABLE
 from inferstack.targets.cudo.start_script import log_token, start_script
+from inferstack.values import folded
 
 _STATES: dict[str, State] = {
     "ACTIVE": "running",
@@ -175,6 +175,3 @@ def _machine(vm: Json) -> Machine:
         fingerprint=names.digest(editable, _open_ports(vm.get("rules"))),
         record=vm,
     )
-
-
-CLOUD = Cudo

@@ -5,9 +5,9 @@ import json
 import pulumi
 from pulumi import dynamic
 
-from inferstack.providers import CertificateAuthorityProvider
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.rented.resource import RentedMachine, require
-from inferstack.resources.deployment import Deployment, Served
+from inferstack.targets.cudo.cloud import Cudo
 from inferstack.targets.cudo.render import missing_settings, render
 from inferstack.targets.cudo.settings import CudoSettings
 
@@ -19,16 +19,20 @@ class CertificateAuthority(dynamic.Resource, module="inferstack", name="Certific
     def __init__(self, deployment: Deployment) -> None:
         props = {"deploymentId": deployment.id, "certificate": None, "key": None}
         opts = deployment.opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["key"]))
-        super().__init__(CertificateAuthorityProvider(), f"{deployment.name}-authority", props, opts)
+        super().__init__(deployment.providers.certificate_authority, f"{deployment.name}-authority", props, opts)
 
 
 def deploy(deployment: Deployment) -> Served:
     spec, facts = deployment.spec, deployment.facts
     block = spec.block_as(CudoSettings)
-    require(spec, facts, missing_settings(spec, facts))
+    require(Cudo, spec, facts, missing_settings(spec, facts))
     authority = CertificateAuthority(deployment)
     vm = RentedMachine(
-        deployment, lambda plan: render(spec, facts, plan), ca_certificate=authority.certificate, ca_key=authority.key
+        deployment,
+        Cudo,
+        lambda plan: render(spec, facts, plan),
+        ca_certificate=authority.certificate,
+        ca_key=authority.key,
     )
     return Served(
         url=vm.url,

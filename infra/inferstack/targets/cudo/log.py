@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import requests
 
-from inferstack.bearer import Bearer
 from inferstack.errors import InferstackError
 from inferstack.rented import clock
 from inferstack.rented.probe import trusting
 from inferstack.targets.cudo.start_script import LOG_ROUTE
+from inferstack.web import Bearer
 
 _BYTES_PER_LINE = 400
 _FOLLOW_SECONDS = 2

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.rented.api import Json
 from inferstack.rented.container import IMAGES, container
 from inferstack.rented.settings import room_for, too_small

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from inferstack.contract.target import Planned
 from inferstack.errors import Mistake, Problem
 from inferstack.planning.terms import Terms
 from inferstack.rented.settings import RentedSettings, environment_problems, machine_consequences, matching, room_for
-from inferstack.settings.values import Names, Port, Text
 from inferstack.spec import Spec
-from inferstack.targets.base import Planned
+from inferstack.values import ForEngine, ForPlanAndEngine, Names, Port, Text
 
 KEY_VARIABLE = "CUDO_API_KEY"
 ANYWHERE = "0.0.0.0/0"
@@ -35,13 +35,15 @@ Networks = Annotated[Names, AfterValidator(_networks)]
 
 
 class CudoSettings(RentedSettings):
-    project: Identifier | None = None
-    data_centers: Annotated[Names, AfterValidator(lambda ids: tuple(_identifier(it.lower()) for it in ids))] = ()
-    boot_image: Identifier = "ubuntu-2204-nvidia-535-docker-v20241017"
-    domain: Annotated[Text, AfterValidator(lambda text: _domain(text.lower().rstrip(".")))] | None = None
-    port: Port = HTTPS_PORT
-    allow_from: Networks = (ANYWHERE,)
-    ssh_from: Networks = ()
+    project: ForEngine[Identifier | None] = None
+    data_centers: ForPlanAndEngine[
+        Annotated[Names, AfterValidator(lambda ids: tuple(_identifier(it.lower()) for it in ids))]
+    ] = ()
+    boot_image: ForEngine[Identifier] = "ubuntu-2204-nvidia-535-docker-v20241017"
+    domain: ForEngine[Annotated[Text, AfterValidator(lambda text: _domain(text.lower().rstrip(".")))] | None] = None
+    port: ForEngine[Port] = HTTPS_PORT
+    allow_from: ForEngine[Networks] = (ANYWHERE,)
+    ssh_from: ForEngine[Networks] = ()
 
     def disk_for(self, weights_bytes: int | None) -> int:
         return self.disk_gb or _SYSTEM_GB + room_for(weights_bytes)

@@ -1,22 +1,53 @@
 """A process on this machine."""
 
-from inferstack.targets.base import Planned, Target
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from inferstack.contract.abilities import KeepsVolume as KeepsVolume
+from inferstack.contract.abilities import Pauses, ReadsStorage, Sweeps
+from inferstack.contract.abilities import QuotesPrices as QuotesPrices
+from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.operations import Operations
+from inferstack.contract.target import Planned, Target
+from inferstack.errors import Problem as Problem
+from inferstack.models.reference import LocalModel
+from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.terms import Terms as Terms
+from inferstack.spec import Reach, Spec
 from inferstack.targets.local.settings import LocalSettings
 
-
-def _consequences(old: Planned, new: Planned) -> list[str]:
-    moved = new.spec.block_as(LocalSettings).port not in (None, old.spec.block_as(LocalSettings).port)
-    return ["URL changes"] if moved else []
+if TYPE_CHECKING:
+    from inferstack.contract.deployment import Deployment, Served
 
 
-TARGET = Target(
-    name="local",
-    settings=LocalSettings,
-    engines=("llama.cpp",),
-    reach=lambda spec: "loopback",
-    deploy="inferstack.targets.local.component:deploy",
-    sweep="inferstack.targets.local.processes:sweep",
-    operations="inferstack.targets.local.operations:LocalOperations",
-    consequences=_consequences,
-    reads_local_files=True,
-)
+class LocalTarget(Target, Pauses, ReadsStorage, Sweeps):
+    name = "local"
+    settings = LocalSettings
+    engines = ("llama.cpp",)
+    released = "the memory"
+    readable = (LocalModel,)
+
+    def reach(self, spec: Spec) -> Reach:
+        return "loopback"
+
+    def deploy(self, deployment: "Deployment") -> "Served":
+        from inferstack.targets.local.component import deploy
+
+        return deploy(deployment)
+
+    def operations(self, locator: Mapping[str, Any]) -> Operations:
+        from inferstack.targets.local.operations import LocalOperations
+
+        return LocalOperations(locator)
+
+    def sweep(self, deployment_id: str, scope: Mapping[str, str]) -> None:
+        from inferstack.targets.local.processes import sweep
+
+        sweep(deployment_id, scope)
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        moved = new.spec.block_as(LocalSettings).port not in (None, old.spec.block_as(LocalSettings).port)
+        return ["URL changes"] if moved else []
+
+
+TARGET = LocalTarget()

@@ -5,9 +5,8 @@ from dataclasses import replace
 import pulumi
 from pulumi import dynamic
 
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.engines.launch import llama_cpp_launch
-from inferstack.providers import LocalServerProvider
-from inferstack.resources.deployment import Deployment, Served
 from inferstack.resources.frozen_plan import model_stamp
 from inferstack.targets.local.settings import LocalSettings
 
@@ -41,7 +40,7 @@ def deploy(deployment: Deployment) -> Served:
         "availableBytes": plan.available_bytes,
         "port": None,
     }
-    server = Server(LocalServerProvider(), f"{deployment.name}-server", inputs, deployment.opts)
+    server = Server(deployment.providers.local_server, f"{deployment.name}-server", inputs, deployment.opts)
     url = server.port.apply(lambda port: f"http://127.0.0.1:{int(port)}" if port else None)
     return Served(
         url=url,

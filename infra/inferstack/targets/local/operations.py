@@ -5,9 +5,9 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
+from inferstack.contract.operations import Marked, Operations, Replicas
 from inferstack.errors import InferstackError
 from inferstack.targets.local import processes, server
-from inferstack.targets.operations import Marked, Operations, Replicas
 
 
 class LocalOperations(Operations):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
-from inferstack.settings.values import Port, Settings, Text, whole_number
+from inferstack.values import ForEngine, NoEffect, Port, Settings, Text, whole_number
 
 
 def _absolute(text: str) -> str:
@@ -15,6 +15,6 @@ def _absolute(text: str) -> str:
 
 class LocalSettings(Settings):
     # Unset: the first free port from 8000, kept for the life of the deployment.
-    port: Port | None = None
-    server_path: Annotated[Text, AfterValidator(_absolute)] | None = None
-    start_timeout_seconds: Annotated[int, BeforeValidator(whole_number(1, 86400))] = 600
+    port: NoEffect[Port | None] = None
+    server_path: ForEngine[Annotated[Text, AfterValidator(_absolute)] | None] = None
+    start_timeout_seconds: NoEffect[Annotated[int, BeforeValidator(whole_number(1, 86400))]] = 600

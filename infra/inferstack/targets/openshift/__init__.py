@@ -1,20 +1,68 @@
 """An LLMInferenceService on OpenShift AI."""
 
-from inferstack.targets.base import Target
-from inferstack.targets.openshift.manifests import consequences
-from inferstack.targets.openshift.settings import OpenShiftSettings, check, terms
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-TARGET = Target(
-    name="openshift",
-    settings=OpenShiftSettings,
-    engines=("vllm",),
-    reach=lambda spec: "cluster" if spec.block_as(OpenShiftSettings).private_gateway else "public",
-    deploy="inferstack.targets.openshift.component:deploy",
-    check=check,
-    terms=terms,
-    operations="inferstack.targets.openshift.operations:OpenShiftOperations",
-    consequences=consequences,
-    scales=True,
-    reads_cluster_storage=True,
-    keyless_advice="Remove it, or set openshift.privateGateway to true if only trusted clients can reach the gateway",
-)
+from inferstack.cluster.target import ClusterTarget
+from inferstack.contract.abilities import KeepsVolume as KeepsVolume
+from inferstack.contract.abilities import Pauses as Pauses
+from inferstack.contract.abilities import QuotesPrices as QuotesPrices
+from inferstack.contract.abilities import ReadsStorage
+from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.operations import Operations
+from inferstack.contract.target import Planned
+from inferstack.contract.target import Target as Target
+from inferstack.errors import Problem
+from inferstack.models.reference import LocalModel as LocalModel
+from inferstack.models.reference import StoredModel
+from inferstack.planning.terms import Terms
+from inferstack.spec import Reach, Spec
+from inferstack.targets.openshift.settings import OpenShiftSettings, check, replica_problems, terms
+
+if TYPE_CHECKING:
+    from inferstack.cluster.waiting import Watch
+    from inferstack.contract.deployment import Deployment, Served
+
+
+class OpenShiftTarget(ClusterTarget, ReadsStorage):
+    name = "openshift"
+    settings = OpenShiftSettings
+    engines = ("vllm",)
+    readable = (StoredModel,)
+    keyless_advice = "Remove it, or set openshift.privateGateway to true if only trusted clients can reach the gateway"
+
+    def reach(self, spec: Spec) -> Reach:
+        return "cluster" if spec.block_as(OpenShiftSettings).private_gateway else "public"
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        return check(spec)
+
+    def replica_problems(self, spec: Spec) -> Iterable[Problem]:
+        return replica_problems(spec)
+
+    def terms(self, spec: Spec) -> Terms:
+        return terms(spec)
+
+    def deploy(self, deployment: "Deployment") -> "Served":
+        from inferstack.targets.openshift.component import deploy
+
+        return deploy(deployment)
+
+    def watches(self) -> "tuple[type[Watch], ...]":
+        from inferstack.targets.openshift.watch import LlmServiceWatch
+
+        return (LlmServiceWatch,)
+
+    def operations(self, locator: Mapping[str, Any]) -> Operations:
+        from inferstack.targets.openshift.operations import OpenShiftOperations
+
+        return OpenShiftOperations(locator)
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        from inferstack.targets.openshift.manifests import consequences
+
+        return consequences(old, new)
+
+
+TARGET = OpenShiftTarget()

@@ -9,13 +9,12 @@ import pulumi
 from inferstack.cluster.connection import Connection, Object
 from inferstack.cluster.placing import Placer, token_needs
 from inferstack.cluster.readiness import Readiness
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError
-from inferstack.resources.deployment import Deployment, Served
 from inferstack.targets.openshift import manifests
 from inferstack.targets.openshift.settings import OpenShiftSettings
 from inferstack.targets.openshift.survey import survey
-
-_WATCH = "inferstack.targets.openshift.watch:LlmServiceWatch"
+from inferstack.targets.openshift.watch import LlmServiceWatch
 
 
 def deploy(deployment: Deployment) -> Served:
@@ -57,7 +56,7 @@ def deploy(deployment: Deployment) -> Served:
     seconds = 60 * (block.timeout_minutes or manifests.TIMEOUT_MINUTES * spec.min_replicas)
     hidden = {"token": token, "hfToken": deployment.hf_token}
     ready = Readiness(
-        f"{deployment.name}-ready", connection, service, _WATCH, options, seconds, deployment.opts, hidden
+        f"{deployment.name}-ready", connection, service, LlmServiceWatch, options, seconds, deployment.opts, hidden
     )
     url = pulumi.Output.unsecret(ready.found).apply(lambda found: _url_with_warnings(deployment, found))
     return Served(url=url, api_key=token, locator=locator)

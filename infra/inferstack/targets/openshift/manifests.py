@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Sequence
 
 from inferstack.cluster.names import Manifest, digest, literal, object_name
+from inferstack.contract.target import Planned
 from inferstack.engines import vllm
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import StoredModel
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
-from inferstack.targets.base import Planned
 from inferstack.targets.openshift.settings import OpenShiftSettings
 
 GROUP = "serving.kserve.io"

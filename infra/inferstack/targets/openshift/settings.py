@@ -10,8 +10,8 @@ from inferstack.engines.reserved import flag_name
 from inferstack.errors import Mistake, Problem
 from inferstack.models.reference import StoredModel
 from inferstack.planning.terms import Terms
-from inferstack.settings.values import Flag, Text, one_of, whole_number
 from inferstack.spec import Spec
+from inferstack.values import Flag, ForEngine, ForGateway, ForPlanAndEngine, NoEffect, Text, one_of, whole_number
 
 _CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
 _USUAL_CACHE_GIB = 4
@@ -20,31 +20,31 @@ _gibibytes = whole_number(1, 4096)
 
 class OpenShiftSettings(ClusterSettings):
     # Every release from 3.2 to 3.5 serves v1alpha1.
-    api_version: Annotated[Literal["v1alpha1", "v1alpha2"], BeforeValidator(one_of("v1alpha1", "v1alpha2"))] = (
-        "v1alpha1"
-    )
-    image: ImageReference | None = None
-    accelerator_config: DottedName | None = None
-    pull_secret: DottedName | None = None
-    storage_secret: DottedName | None = None
+    api_version: NoEffect[
+        Annotated[Literal["v1alpha1", "v1alpha2"], BeforeValidator(one_of("v1alpha1", "v1alpha2"))]
+    ] = "v1alpha1"
+    image: ForEngine[ImageReference | None] = None
+    accelerator_config: ForEngine[DottedName | None] = None
+    pull_secret: ForEngine[DottedName | None] = None
+    storage_secret: NoEffect[DottedName | None] = None
     # The limits. The requests equal them unless they are set.
-    cpus: Cores = "4"
-    memory: Memory = "16Gi"
-    cpu_request: Cores | None = None
-    memory_request: Memory | None = None
-    kv_cache_gib: Annotated[int, BeforeValidator(_gibibytes)] | None = None
-    hardware_profile: DottedName | None = None
-    hardware_profile_namespace: DnsName = "redhat-ods-applications"
-    display_name: Text | None = None
-    description: Text | None = None
-    asset_endpoint: Flag = True
-    use_case: Text = "chat"
-    gateway: DottedName = "openshift-ai-inference"
-    gateway_namespace: DnsName = "openshift-ingress"
-    private_gateway: Flag = False
+    cpus: ForPlanAndEngine[Cores] = "4"
+    memory: ForPlanAndEngine[Memory] = "16Gi"
+    cpu_request: ForEngine[Cores | None] = None
+    memory_request: ForEngine[Memory | None] = None
+    kv_cache_gib: ForPlanAndEngine[Annotated[int, BeforeValidator(_gibibytes)] | None] = None
+    hardware_profile: ForEngine[DottedName | None] = None
+    hardware_profile_namespace: NoEffect[DnsName] = "redhat-ods-applications"
+    display_name: NoEffect[Text | None] = None
+    description: NoEffect[Text | None] = None
+    asset_endpoint: NoEffect[Flag] = True
+    use_case: NoEffect[Text] = "chat"
+    gateway: ForGateway[DottedName] = "openshift-ai-inference"
+    gateway_namespace: ForGateway[DnsName] = "openshift-ingress"
+    private_gateway: ForGateway[Flag] = False
     # Unset: from two replicas.
-    scheduler: Flag | None = None
-    token_name: DnsName = "default"
+    scheduler: ForGateway[Flag | None] = None
+    token_name: ForGateway[DnsName] = "default"
 
 
 def terms(spec: Spec) -> Terms:
@@ -70,14 +70,6 @@ def _cache_gib(spec: Spec) -> int:
 def check(spec: Spec) -> Iterator[Problem]:
     block = spec.block_as(OpenShiftSettings)
     yield from _resource_problems(spec, block)
-    if spec.min_replicas == 0:
-        reason = "is not possible on OpenShift AI, where no request wakes a stopped model"
-        yield Problem("minReplicas", 0, reason, "Remove it; `paused: true` releases the compute")
-    elif spec.max_replicas > spec.min_replicas:
-        reason = "asks for autoscaling, but this target runs a fixed number of replicas"
-        yield Problem(
-            "maxReplicas", spec.max_replicas, reason, f"Remove it, and set minReplicas to {spec.max_replicas}"
-        )
     for key, secret in (("apiKey", spec.api_key), ("previousApiKey", spec.previous_api_key)):
         if secret and spec.auth:
             reason = "cannot be chosen on OpenShift AI, whose gateway takes only the cluster's tokens"
@@ -90,6 +82,17 @@ def check(spec: Spec) -> Iterator[Problem]:
     if block.storage_secret and not (isinstance(spec.model, StoredModel) and spec.model.uri.startswith("s3://")):
         way_out = "Remove it. A gated hub model takes hfToken, and an oci:// model openshift.pullSecret"
         yield Problem("openshift.storageSecret", block.storage_secret, "serves only an s3:// model", way_out)
+
+
+def replica_problems(spec: Spec) -> Iterator[Problem]:
+    if spec.min_replicas == 0:
+        reason = "is not possible on OpenShift AI, where no request wakes a stopped model"
+        yield Problem("minReplicas", 0, reason, "Remove it; `paused: true` releases the compute")
+    elif spec.max_replicas > spec.min_replicas:
+        reason = "asks for autoscaling, but this target runs a fixed number of replicas"
+        yield Problem(
+            "maxReplicas", spec.max_replicas, reason, f"Remove it, and set minReplicas to {spec.max_replicas}"
+        )
 
 
 def _resource_problems(spec: Spec, block: OpenShiftSettings) -> Iterator[Problem]:

@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 
 import requests
 
-from inferstack.bearer import Bearer
 from inferstack.cluster.client import DEPLOYMENTS, PODS
 from inferstack.cluster.completion import silence_at, silence_in
 from inferstack.cluster.diagnosis import is_leaving, is_ready
@@ -15,6 +14,7 @@ from inferstack.cluster.names import Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
 from inferstack.targets.openshift.manifests import PORT, revision_of, workload_labels
 from inferstack.targets.openshift.survey import services
+from inferstack.web import Bearer
 
 _HASH_LABEL = "pod-template-hash"
 

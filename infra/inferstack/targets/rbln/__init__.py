@@ -1,19 +1,69 @@
 """A RayService on RBLN NPUs."""
 
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from inferstack.cluster.target import ClusterTarget
+from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.abilities import Pauses as Pauses
+from inferstack.contract.abilities import QuotesPrices as QuotesPrices
+from inferstack.contract.abilities import ReadsStorage as ReadsStorage
+from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.operations import Operations
+from inferstack.contract.target import Planned
+from inferstack.contract.target import Target as Target
+from inferstack.errors import Problem
+from inferstack.models.reference import LocalModel as LocalModel
+from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.terms import Terms
-from inferstack.targets.base import Target
+from inferstack.spec import Reach, Spec
 from inferstack.targets.rbln.consequences import consequences
 from inferstack.targets.rbln.settings import RblnSettings, check
 
-TARGET = Target(
-    name="rbln",
-    settings=RblnSettings,
-    engines=("vllm",),
-    reach=lambda spec: "cluster",
-    deploy="inferstack.targets.rbln.component:deploy",
-    check=check,
-    terms=lambda spec: Terms(volume_gb=spec.block_as(RblnSettings).volume_gb),
-    operations="inferstack.targets.rbln.operations:RblnOperations",
-    consequences=consequences,
-    scales=True,
-)
+if TYPE_CHECKING:
+    from inferstack.cluster.waiting import Watch
+    from inferstack.contract.deployment import Deployment, Served
+
+
+class RblnTarget(ClusterTarget, KeepsVolume):
+    name = "rbln"
+    settings = RblnSettings
+    engines = ("vllm",)
+    released = "the NPUs"
+
+    def reach(self, spec: Spec) -> Reach:
+        return "cluster"
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        return check(spec)
+
+    def terms(self, spec: Spec) -> Terms:
+        return Terms(volume_gb=self.volume_gb(spec))
+
+    def volume_gb(self, spec: Spec) -> int:
+        return spec.block_as(RblnSettings).volume_gb
+
+    def deploy(self, deployment: "Deployment") -> "Served":
+        from inferstack.targets.rbln.component import deploy
+
+        return deploy(deployment)
+
+    def watches(self) -> "tuple[type[Watch], ...]":
+        from inferstack.targets.rbln.watch import CompileWatch, RayServiceWatch
+
+        return (
+            CompileWatch,
+            RayServiceWatch,
+        )
+
+    def operations(self, locator: Mapping[str, Any]) -> Operations:
+        from inferstack.targets.rbln.operations import RblnOperations
+
+        return RblnOperations(locator)
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        return consequences(old, new)
+
+
+TARGET = RblnTarget()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from inferstack.errors import Problem
-from inferstack.settings.values import folded
+from inferstack.values import folded
 
 SHORTEST_PARTITION = 1024
 

@@ -8,16 +8,16 @@ from inferstack.cluster.image import pull_secrets
 from inferstack.cluster.names import REVISION_LABEL
 from inferstack.cluster.placing import Placer, token_needs
 from inferstack.cluster.readiness import Readiness
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError
-from inferstack.resources.deployment import Deployment, Served
 from inferstack.targets.rbln.compile_job import compile_job
 from inferstack.targets.rbln.image import needs, serving_image
 from inferstack.targets.rbln.ray_service import SERVE_PORT, network_policy, ray_service
 from inferstack.targets.rbln.survey import JOBS, RESTART_ANNOTATION, restart_mark, survey
+from inferstack.targets.rbln.watch import CompileWatch, RayServiceWatch
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload, workload_of
 from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE
 
-_WATCHES = "inferstack.targets.rbln.watch"
 _START_MINUTES = 45
 # So that the Job's own deadline, which says more, comes first.
 _WAIT_MARGIN_SECONDS = 120
@@ -62,7 +62,7 @@ def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], cl
     manifest = {"apiVersion": JOBS.api_version, "kind": "Job", "metadata": rendered["metadata"]}
     job = placer.place("compile", {**manifest, "spec": deployment.guarded(rendered["spec"])}, [claim])
     seconds = 60 * workload.block.compile_timeout_minutes + _WAIT_MARGIN_SECONDS
-    watch, hidden = f"{_WATCHES}:CompileWatch", {"hfToken": deployment.hf_token}
+    watch, hidden = CompileWatch, {"hfToken": deployment.hf_token}
     return Readiness(f"{deployment.name}-compiled", placer.connection, job, watch, {}, seconds, deployment.opts, hidden)
 
 
@@ -103,7 +103,7 @@ def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], comp
         "keys": pulumi.Output.unsecret(keys.metadata.apply(lambda it: it.get("resourceVersion"))) if keys else None,
     }
     seconds = 60 * (workload.block.timeout_minutes or _START_MINUTES)
-    watch, hidden = f"{_WATCHES}:RayServiceWatch", {"apiKey": deployment.api_key}
+    watch, hidden = RayServiceWatch, {"apiKey": deployment.api_key}
     name = f"{deployment.name}-ready"
     return Readiness(name, placer.connection, service, watch, options, seconds, deployment.opts, hidden)
 

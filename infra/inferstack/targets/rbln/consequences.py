@@ -1,6 +1,6 @@
 """What an update disturbs."""
 
-from inferstack.targets.base import Planned
+from inferstack.contract.target import Planned
 from inferstack.targets.rbln.settings import RblnSettings
 
 _RESTART = {

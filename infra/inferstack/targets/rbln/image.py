@@ -5,7 +5,7 @@ import pulumi
 from inferstack.cluster.build_context import staged_context
 from inferstack.cluster.image import image_needs, login_server
 from inferstack.cluster.names import digest
-from inferstack.resources.deployment import Deployment
+from inferstack.contract.deployment import Deployment
 from inferstack.targets.rbln.settings import RblnSettings
 
 

@@ -17,9 +17,9 @@ from inferstack.cluster.settings import (
 )
 from inferstack.engines.reserved import flag_name
 from inferstack.errors import Problem
-from inferstack.settings.values import Flag, Secret, Tokens, one_of, whole_number
 from inferstack.spec import Spec
 from inferstack.targets.rbln.attention import FAMILIES, Family, attention_problem, family_of
+from inferstack.values import Flag, ForEngine, ForPlan, NoEffect, Secret, Tokens, one_of, whole_number
 
 _chip = matching(
     r"RBLN-C[AR][0-9A-Z]{1,6}", "is not a chip's name", "Use the name that rbln-smi shows, such as RBLN-CA22"
@@ -32,21 +32,23 @@ _COMPILED_IN = ("-tp", "--tensor-parallel-size", "-pp", "--pipeline-parallel-siz
 
 class RblnSettings(ClusterSettings, ImageSettings):
     # The address of Rebellions' package index, with the Portal login in it.
-    package_index: Secret | None = None
-    resource_name: Annotated[str, BeforeValidator(_resource)] | None = None
-    chip: Annotated[str, BeforeValidator(lambda value: _chip(str(value).upper()))] | None = None
-    partition_length: Tokens | None = None
-    cpus: Cores = "16"
-    memory: Memory = "64Gi"
-    compile_memory: Memory | None = None
-    compile_timeout_minutes: Annotated[int, BeforeValidator(whole_number(1, 1440))] = 180
-    volume_gb: Annotated[int, BeforeValidator(whole_number(1, 65536))] = 100
-    storage_class: DottedName | None = None
-    shared_volume: Flag = False
-    update: Annotated[Literal["auto", "surge", "replace"], BeforeValidator(one_of("auto", "surge", "replace"))] = "auto"
+    package_index: NoEffect[Secret | None] = None
+    resource_name: ForEngine[Annotated[str, BeforeValidator(_resource)] | None] = None
+    chip: ForEngine[Annotated[str, BeforeValidator(lambda value: _chip(str(value).upper()))] | None] = None
+    partition_length: ForEngine[Tokens | None] = None
+    cpus: ForEngine[Cores] = "16"
+    memory: ForEngine[Memory] = "64Gi"
+    compile_memory: ForEngine[Memory | None] = None
+    compile_timeout_minutes: ForEngine[Annotated[int, BeforeValidator(whole_number(1, 1440))]] = 180
+    volume_gb: ForPlan[Annotated[int, BeforeValidator(whole_number(1, 65536))]] = 100
+    storage_class: ForEngine[DottedName | None] = None
+    shared_volume: ForEngine[Flag] = False
+    update: NoEffect[
+        Annotated[Literal["auto", "surge", "replace"], BeforeValidator(one_of("auto", "surge", "replace"))]
+    ] = "auto"
     # Needs KubeRay 1.5.1.
-    ray_token: Flag = False
-    operator_namespace: DnsName | None = None
+    ray_token: ForEngine[Flag] = False
+    operator_namespace: NoEffect[DnsName | None] = None
 
 
 def check(spec: Spec) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ from inferstack.cluster.names import Manifest, digest, object_name
 from inferstack.engines import vllm
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
 from inferstack.targets.rbln.attention import Family, family_of, partition_for
 from inferstack.targets.rbln.settings import RblnSettings, compile_problems

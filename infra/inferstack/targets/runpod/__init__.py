@@ -1,18 +1,73 @@
 """A GPU pod on RunPod."""
 
-from inferstack.targets.base import Target
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.abilities import Pauses as Pauses
+from inferstack.contract.abilities import QuotesPrices as QuotesPrices
+from inferstack.contract.abilities import ReadsStorage as ReadsStorage
+from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.operations import Operations
+from inferstack.contract.target import Planned
+from inferstack.contract.target import Target as Target
+from inferstack.errors import Problem
+from inferstack.models.reference import LocalModel as LocalModel
+from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.terms import Terms
+from inferstack.rented.target import RentedTarget
+from inferstack.spec import Reach as Reach
+from inferstack.spec import Spec
 from inferstack.targets.runpod.settings import RunpodSettings, check, consequences, terms
 
-TARGET = Target(
-    name="runpod",
-    settings=RunpodSettings,
-    engines=("llama.cpp", "vllm"),
-    reach=lambda spec: "public",
-    deploy="inferstack.targets.runpod.component:deploy",
-    check=check,
-    terms=terms,
-    live_prices="inferstack.targets.runpod.prices:live_prices",
-    sweep="inferstack.targets.runpod.operations:sweep",
-    operations="inferstack.targets.runpod.operations:RunpodOperations",
-    consequences=consequences,
-)
+if TYPE_CHECKING:
+    from inferstack.contract.deployment import Deployment, Served
+    from inferstack.rented.cloud import Cloud
+
+
+class RunpodTarget(RentedTarget, KeepsVolume):
+    name = "runpod"
+    settings = RunpodSettings
+    engines = ("llama.cpp", "vllm")
+    released = "the pod"
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        return check(spec)
+
+    def terms(self, spec: Spec) -> Terms:
+        return terms(spec)
+
+    def volume_gb(self, spec: Spec) -> int:
+        return spec.block_as(RunpodSettings).volume_gb or 0
+
+    def live_prices(self, spec: Spec) -> Mapping[str, float]:
+        from inferstack.targets.runpod.prices import live_prices
+
+        return live_prices(spec)
+
+    def cloud(self) -> "type[Cloud]":
+        from inferstack.targets.runpod.cloud import Runpod
+
+        return Runpod
+
+    def deploy(self, deployment: "Deployment") -> "Served":
+        from inferstack.targets.runpod.component import deploy
+
+        return deploy(deployment)
+
+    def operations(self, locator: Mapping[str, Any]) -> Operations:
+        from inferstack.targets.runpod.operations import RunpodOperations
+
+        return RunpodOperations(locator, self.cloud())
+
+    def sweep(self, deployment_id: str, scope: Mapping[str, str]) -> None:
+        from inferstack.targets.runpod.operations import sweep
+
+        sweep(deployment_id, scope)
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        return consequences(old, new)
+
+
+TARGET = RunpodTarget()

@@ -129,6 +129,3 @@ def _machine(pod: Json) -> Machine:
     editable = [pod.get(key) or None for key in ("name", "image", "args", "env", "ports", "disk", "mounts")]
     state = _STATES.get(pod.get("status", ""), "starting")
     return Machine(pod["id"], pod.get("name") or "", state, (url,), pod.get("cost"), names.digest(editable), pod)
-
-
-CLOUD = Runpod

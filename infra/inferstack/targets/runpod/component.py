@@ -5,9 +5,9 @@ import json
 import pulumi
 from pulumi import dynamic
 
-from inferstack.providers import RentedVolumeProvider
+from inferstack.contract.deployment import Deployment, Served
 from inferstack.rented.resource import RentedMachine, require
-from inferstack.resources.deployment import Deployment, Served
+from inferstack.targets.runpod.cloud import Runpod
 from inferstack.targets.runpod.render import render, storage_problems
 from inferstack.targets.runpod.settings import RunpodSettings
 
@@ -21,17 +21,18 @@ class NetworkVolume(dynamic.Resource, module="inferstack", name="NetworkVolume")
             "gpus": list(dict.fromkeys(plan.provider_id for plan in (deployment.plan, *deployment.fallbacks))),
             "dataCenter": None,
         }
-        super().__init__(RentedVolumeProvider(), f"{deployment.name}-volume", props, deployment.opts)
+        super().__init__(deployment.providers.rented_volume, f"{deployment.name}-volume", props, deployment.opts)
         self.data_center: pulumi.Output[str] = vars(self)["dataCenter"]
 
 
 def deploy(deployment: Deployment) -> Served:
     spec, facts = deployment.spec, deployment.facts
     block = spec.block_as(RunpodSettings)
-    require(spec, facts, storage_problems(spec, facts))
+    require(Runpod, spec, facts, storage_problems(spec, facts))
     volume = NetworkVolume(deployment, block) if block.volume_gb else None
     pod = RentedMachine(
         deployment,
+        Runpod,
         lambda plan: render(spec, facts, plan, deployment.sensitive),
         volume={"id": volume.id, "dataCenter": volume.data_center} if volume else None,
     )

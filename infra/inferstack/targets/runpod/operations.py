@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from functools import partial
 
+from inferstack.contract.operations import Marked
 from inferstack.planning.price import runpod_volume_usd_per_hour
 from inferstack.rented import names
 from inferstack.rented.operations import RentedOperations
 from inferstack.rented.renting import do_all, remove_all
-from inferstack.targets.operations import Marked
 from inferstack.targets.runpod.cloud import Runpod
 from inferstack.targets.runpod.volumes import Volumes
 

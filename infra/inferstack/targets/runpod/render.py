@@ -5,7 +5,7 @@ import json
 
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.rented.api import Json
 from inferstack.rented.container import IMAGES, PORT, container
 from inferstack.rented.settings import room_for, too_small

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.planning.terms import Terms
 from inferstack.rented.settings import RentedSettings, environment_problems, machine_consequences, matching, room_for
-from inferstack.settings.values import Names, Text, one_of, whole_number
 from inferstack.spec import Spec
-from inferstack.targets.base import Planned
+from inferstack.values import ForEngine, ForPlan, ForPlanAndEngine, Names, Text, one_of, whole_number
 
 KEY_VARIABLE = "RUNPOD_API_KEY"
 _LEAST_DISK_GB = 50
@@ -23,11 +23,15 @@ _data_center = matching(r"[A-Z0-9]+(-[A-Z0-9]+)+", "a data centre's id", "EU-RO-
 
 
 class RunpodSettings(RentedSettings):
-    cloud: Annotated[Literal["secure", "community"], BeforeValidator(one_of("secure", "community"))] = "secure"
+    cloud: ForPlanAndEngine[
+        Annotated[Literal["secure", "community"], BeforeValidator(one_of("secure", "community"))]
+    ] = "secure"
     # RunPod accepts an id in lower case, and then misplaces the pod.
-    data_centers: Annotated[Names, AfterValidator(lambda ids: tuple(_data_center(it.upper()) for it in ids))] = ()
-    volume_gb: Annotated[int, BeforeValidator(whole_number(10, 4096))] | None = None
-    min_cuda_version: (
+    data_centers: ForEngine[
+        Annotated[Names, AfterValidator(lambda ids: tuple(_data_center(it.upper()) for it in ids))]
+    ] = ()
+    volume_gb: ForPlan[Annotated[int, BeforeValidator(whole_number(10, 4096))] | None] = None
+    min_cuda_version: ForEngine[
         Annotated[
             Text,
             AfterValidator(matching(r"\d+(\.\d+)?", "a CUDA version", "12.8")),
@@ -35,7 +39,7 @@ class RunpodSettings(RentedSettings):
             AfterValidator(lambda text: text if "." in text else f"{text}.0"),
         ]
         | None
-    ) = None
+    ] = None
 
     def disk_for(self, weights_bytes: int | None) -> int:
         return self.disk_gb or max(_LEAST_DISK_GB, _SCRATCH_GB + (0 if self.volume_gb else room_for(weights_bytes)))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, digest, literal, object_name, owner_labels
 from inferstack.engines.launch import llama_cpp_launch
+from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
+from inferstack.inference_service.settings import Mode, ServiceSettings
+from inferstack.inference_service.sizing import Size, size_of
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
-from inferstack.targets.kserve.kinds import CONTAINER, MODE_ANNOTATION, PORT
-from inferstack.targets.kserve.settings import Mode, ServiceSettings
-from inferstack.targets.kserve.sizing import Size, size_of
 from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec
 
 # Knative's ceilings.

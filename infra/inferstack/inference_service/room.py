@@ -7,11 +7,11 @@ from inferstack.cluster.client import NODES, PODS, Cluster, RefusedError
 from inferstack.cluster.diagnosis import is_leaving, is_ready
 from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, condition, dig, object_name, selector
 from inferstack.cluster.settings import quantity
+from inferstack.inference_service.kinds import INFERENCE_SERVICES, MODE_ANNOTATION, RESTART_ANNOTATION, SERVICE_LABEL
+from inferstack.inference_service.manifests import Site, cache_claim_in, revision_of
+from inferstack.inference_service.settings import ServiceSettings
+from inferstack.inference_service.sizing import Size
 from inferstack.spec import Spec
-from inferstack.targets.kserve.kinds import INFERENCE_SERVICES, MODE_ANNOTATION, RESTART_ANNOTATION, SERVICE_LABEL
-from inferstack.targets.kserve.manifests import Site, cache_claim_in, revision_of
-from inferstack.targets.kserve.settings import ServiceSettings
-from inferstack.targets.kserve.sizing import Size
 
 _QUEUE_PROXY_MILLICORES = 25
 

@@ -1,9 +1,9 @@
 """Renders what makes the endpoint callable from outside: a Service, an Ingress and its certificate's issuer."""
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest
-from inferstack.targets.kserve.kinds import PORT, SERVICE_LABEL
-from inferstack.targets.kserve.manifests import NO_SIDECAR
-from inferstack.targets.kserve.settings import ExposeSettings, Mode
+from inferstack.inference_service.kinds import PORT, SERVICE_LABEL
+from inferstack.inference_service.manifests import NO_SIDECAR
+from inferstack.inference_service.settings import ExposeSettings, Mode
 
 _LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
 _QUEUE_PROXY_PORT = 8012

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from inferstack.cluster.client import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Cluster, Kind, RefusedError
 from inferstack.cluster.names import Manifest, dig, object_name
 from inferstack.cluster.prerequisites import Need, missing, require, taken
+from inferstack.inference_service import kinds
+from inferstack.inference_service.exposure import public_name
+from inferstack.inference_service.manifests import Site
+from inferstack.inference_service.settings import OLD_MODE_NAMES, Mode, ServiceSettings, mode_named
 from inferstack.spec import Spec
-from inferstack.targets.kserve import kinds
-from inferstack.targets.kserve.exposure import public_name
-from inferstack.targets.kserve.manifests import Site
-from inferstack.targets.kserve.settings import OLD_MODE_NAMES, KserveSettings, Mode, ServiceSettings, mode_named
 
 _KSERVE_NAMESPACES = ("kserve", "kubeflow")
 _STORAGE_CLASSES = Kind("storage.k8s.io/v1", "storageclasses")
@@ -93,7 +93,7 @@ def _mode_problems(spec: Spec, mode: Mode, flags_off: set[str]) -> Iterator[str]
         return
     wanted = {
         "cacheGb": _CACHE_FLAGS if block.cache_gb else (),
-        "nodeSelector": (_SELECTOR_FLAG,) if isinstance(block, KserveSettings) and block.node_selector else (),
+        "nodeSelector": (_SELECTOR_FLAG,) if block.wanted_nodes() else (),
     }
     for key, flags in wanted.items():
         if lacking := [flag for flag in flags if flag in flags_off]:

@@ -7,7 +7,7 @@ from inferstack.cluster.client import DEPLOYMENTS, NODES, PODS
 from inferstack.cluster.diagnosis import events_of, is_ready
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
-from inferstack.targets.kserve.kinds import INFERENCE_SERVICES, REVISIONS, SERVICE_LABEL
+from inferstack.inference_service.kinds import INFERENCE_SERVICES, REVISIONS, SERVICE_LABEL
 
 
 class InferenceServiceWatch(Watch):

@@ -4,12 +4,28 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pulumi
+from pulumi.dynamic import ResourceProvider
 
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.plan import Plan
+from inferstack.plan import Plan
 from inferstack.spec import Spec
 
 Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Providers:
+    """The entry classes of `providers.py`, which stands above every resource that needs one."""
+
+    identity: ResourceProvider
+    plan: ResourceProvider
+    local_server: ResourceProvider
+    rented_machine: ResourceProvider
+    rented_volume: ResourceProvider
+    readiness: ResourceProvider
+    image_lease: ResourceProvider
+    teardown_gate: ResourceProvider
+    certificate_authority: ResourceProvider
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,8 @@ class Deployment:
     hf_token: pulumi.Output[str] | None
     # For every resource: the endpoint is the parent, and the identity outlives it.
     opts: pulumi.ResourceOptions
+    providers: Providers
+    scope: dict[str, str]
     # The user made `model`, `engineArgs` or `engineEnv` a secret.
     sensitive: bool = False
 

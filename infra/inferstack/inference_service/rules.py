@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from inferstack.cluster.settings import image_problems
+from inferstack.contract.target import Planned
 from inferstack.errors import Problem
+from inferstack.inference_service.settings import ServiceSettings
 from inferstack.spec import Reach, Spec
-from inferstack.targets.base import Planned
-from inferstack.targets.kserve.settings import ServiceSettings
 
 
 def reach(spec: Spec) -> Reach:

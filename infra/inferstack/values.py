@@ -7,7 +7,9 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from enum import Flag as Flags
+from enum import auto
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 from pydantic.alias_generators import to_camel
@@ -17,12 +19,48 @@ from inferstack.errors import Mistake
 MASK = "[secret]"
 
 
+Value = TypeVar("Value")
+
+
+class Effect(Flags):
+    """What a change of a setting makes inferstack do again."""
+
+    NONE = 0
+    # The model is planned again. The launch follows only if the plan comes out different.
+    PLAN = auto()
+    # The launch is rendered again, by the code that is installed now.
+    ENGINE = auto()
+    # Only what stands in front of the engine changes.
+    GATEWAY = auto()
+
+
+ForPlan = Annotated[Value, Effect.PLAN]
+ForEngine = Annotated[Value, Effect.ENGINE]
+ForPlanAndEngine = Annotated[Value, Effect.PLAN | Effect.ENGINE]
+ForGateway = Annotated[Value, Effect.GATEWAY]
+NoEffect = Annotated[Value, Effect.NONE]
+
+
 class Settings(BaseModel):
     """Base of the shared settings, of each target's block and of blocks nested in those."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, extra="forbid", frozen=True, defer_build=True
     )
+
+    @classmethod
+    def effects(cls) -> dict[str, Effect]:
+        """By field. Every setting declares one."""
+        return {
+            name: next(item for item in info.metadata if isinstance(item, Effect))
+            for name, info in cls.model_fields.items()
+            if not info.exclude
+        }
+
+    def given(self, effect: Effect | None = None) -> dict[str, Any]:
+        """Plain values that differ from the defaults, with secrets masked. With `effect`, those that have any of it."""
+        names = {name for name, own in self.effects().items() if effect is None or own & effect}
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=names)
 
 
 @dataclass(frozen=True)

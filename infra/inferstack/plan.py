@@ -14,6 +14,10 @@ _PUBLIC = {
     "tensor_parallel", "pipeline_parallel", "weights_bytes", "kv_cache_bytes", "overhead_bytes",
     "available_bytes", "kv_cache_tokens", "tokens_per_second", "usd_per_hour",
 }  # fmt: skip
+_LAUNCHED = {
+    "hardware", "engine", "context", "concurrency", "tensor_parallel", "pipeline_parallel", "device", "device_count",
+    "provider_id", "cpus", "gpu_memory_utilization",
+}  # fmt: skip
 
 
 class Plan(BaseModel):
@@ -70,6 +74,10 @@ class Plan(BaseModel):
     def container_bytes(self) -> int | None:
         """What the model's own container should ask for."""
         return None if self.needed_bytes is None else self.needed_bytes - self.neighbour_bytes
+
+    def launched(self) -> dict[str, Any]:
+        """What a launch is rendered from. Prices and estimates are not in it, so a new price restarts nothing."""
+        return self.model_dump(mode="json", include=_LAUNCHED)
 
     def as_option(self) -> dict[str, Any]:
         """The `plan` output, and one entry of `inferstack plan --json`."""

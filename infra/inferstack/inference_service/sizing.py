@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from inferstack.cluster.settings import quantity
+from inferstack.inference_service.settings import ServiceSettings
+from inferstack.plan import Plan
 from inferstack.planning.llama_cpp_memory import POD_MARGIN
-from inferstack.planning.plan import Plan
 from inferstack.spec import Spec
-from inferstack.targets.kserve.settings import KserveSettings, ServiceSettings
 
 _MIB = 2**20
 _SMALLEST_MEMORY = 512 * _MIB
@@ -39,9 +38,8 @@ def size_of(spec: Spec, plan: Plan) -> Size:
     room = plan.available_bytes and plan.available_bytes - _NEIGHBOURS_BYTES
     memory = min(filter(None, (wanted, room)), default=_UNSIZED_BYTES)
     cores, share = plan.cpus or 2, _OWN_NODE_SHARE
-    if isinstance(block, KserveSettings):
-        cores, share = quantity(block.cpus), 1
-        memory = quantity(block.memory) if block.memory else memory
+    if fixed := block.fixed_size():
+        cores, share, memory = fixed[0], 1, fixed[1] or memory
     start = min(_START_SECONDS + math.ceil(weights / _SLOW_DOWNLOAD_BYTES_PER_SECOND), _LONGEST_START_SECONDS)
     return Size(
         millicores_reserved=round(cores * share * 1000),

@@ -4,10 +4,10 @@ from typing import ClassVar
 
 from inferstack.cluster.client import CLAIMS, Kind
 from inferstack.cluster.operations import ClusterOperations
-from inferstack.targets.kserve.kinds import CONTAINER, INFERENCE_SERVICES, PORT, SERVICE_LABEL
+from inferstack.inference_service.kinds import CONTAINER, INFERENCE_SERVICES, PORT, SERVICE_LABEL
 
 
-class KserveOperations(ClusterOperations):
+class ServiceOperations(ClusterOperations):
     kinds: ClassVar[dict[str, Kind]] = {"InferenceService": INFERENCE_SERVICES, "volume claim": CLAIMS}
     container = CONTAINER
     pod_port = PORT

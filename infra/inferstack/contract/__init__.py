@@ -1,0 +1,1 @@
+"""What a target fulfils, and what it is handed."""

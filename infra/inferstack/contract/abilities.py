@@ -1,0 +1,50 @@
+"""What only some targets can do. The shared code asks with `isinstance`, and refuses settings that need the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from inferstack.errors import Problem
+from inferstack.models.reference import LocalModel, StoredModel
+from inferstack.spec import Spec
+
+
+class Pauses:
+    """Honours `paused`."""
+
+    # What a pause releases, such as "the pod".
+    released: ClassVar[str]
+
+
+class Scales:
+    """Runs more than one replica, or none."""
+
+    def replica_problems(self, spec: Spec) -> Iterable[Problem]:
+        """The counts that it cannot honour."""
+        return ()
+
+
+class KeepsVolume(ABC):
+    """Can keep the weights on storage that outlasts the compute."""
+
+    @abstractmethod
+    def volume_gb(self, spec: Spec) -> int:
+        """0 when the settings ask for none."""
+
+
+class QuotesPrices(ABC):
+    @abstractmethod
+    def live_prices(self, spec: Spec) -> Mapping[str, float]:
+        """For `Terms.live_prices`. Empty where no key is at hand."""
+
+
+class ReadsStorage:
+    """Serves models that are neither on a hub nor at a URL."""
+
+    readable: ClassVar[tuple[type[LocalModel | StoredModel], ...]]
+
+
+class Sweeps(ABC):
+    @abstractmethod
+    def sweep(self, deployment_id: str, scope: Mapping[str, str]) -> None:
+        """Removes all that carries the id, whether or not the state knows it."""

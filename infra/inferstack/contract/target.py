@@ -1,0 +1,56 @@
+"""What a target tells the shared code. Importing a target must import neither Pulumi nor an API client."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from inferstack.contract.operations import Operations
+from inferstack.errors import Problem
+from inferstack.plan import Plan
+from inferstack.planning.terms import Terms
+from inferstack.spec import Engine, Reach, Spec
+from inferstack.values import Settings
+
+if TYPE_CHECKING:
+    from inferstack.contract.deployment import Deployment, Served
+
+
+@dataclass(frozen=True)
+class Planned:
+    spec: Spec
+    plan: Plan
+
+
+class Target(ABC):
+    """What it can do beyond this, it says by also deriving from the classes in `abilities`."""
+
+    name: ClassVar[str]
+    # Every field has a default: a shipped stack plans as it is, and `deploy` asks for the rest.
+    settings: ClassVar[type[Settings]]
+    engines: ClassVar[tuple[Engine, ...]]
+    keyless_advice: ClassVar[str] = "Remove it; a key is generated for you"
+
+    @abstractmethod
+    def reach(self, spec: Spec) -> Reach: ...
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        """Offline checks of the settings."""
+        return ()
+
+    def terms(self, spec: Spec) -> Terms:
+        return Terms()
+
+    @abstractmethod
+    def deploy(self, deployment: "Deployment") -> "Served": ...
+
+    @abstractmethod
+    def operations(self, locator: Mapping[str, Any]) -> Operations: ...
+
+    def scope(self, spec: Spec) -> dict[str, str]:
+        """Where it makes things, such as a cloud project. Kept in the state in clear."""
+        return {}
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        """What `up` would disturb, such as "pod replaced" and "URL changes"."""
+        return []

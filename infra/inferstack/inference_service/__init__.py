@@ -1,0 +1,1 @@
+"""The KServe InferenceService, which targets `civo` and `kserve` share."""

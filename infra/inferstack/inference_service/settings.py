@@ -1,0 +1,66 @@
+"""The settings of an InferenceService, in any target's block."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from inferstack.cluster.settings import (
+    Domain,
+    DottedName,
+    ImageSettings,
+    NamespaceSettings,
+    matching,
+)
+from inferstack.values import (
+    ForEngine,
+    ForGateway,
+    ForPlanAndEngine,
+    NoEffect,
+    Settings,
+    folded,
+    one_of,
+    whole_number,
+)
+
+Mode = Literal["knative", "standard"]
+# KServe renamed its modes in 0.16.
+OLD_MODE_NAMES: dict[Mode, str] = {"knative": "Serverless", "standard": "RawDeployment"}
+
+
+def mode_named(name: str) -> Mode | None:
+    return next((mode for mode, old in OLD_MODE_NAMES.items() if folded(name) in (mode, folded(old))), None)
+
+
+def _mode(value: object) -> str:
+    return mode_named(str(value)) or one_of("auto", "knative", "standard")(value)
+
+
+_email = matching(r"[^@\s]+@[^@\s]+\.[^@\s]+", "is not an email address", "Use one such as ops@example.com")
+
+
+class ExposeSettings(Settings):
+    domain: ForGateway[Domain | None] = None
+    # A ClusterIssuer that exists. Without one, the stack makes an Issuer for Let's Encrypt.
+    issuer: ForGateway[DottedName | None] = None
+    email: ForGateway[Annotated[str, BeforeValidator(_email)] | None] = None
+    ingress_class: ForGateway[DottedName | None] = None
+
+
+class ServiceSettings(NamespaceSettings, ImageSettings):
+    mode: ForEngine[Annotated[Literal["auto"] | Mode, BeforeValidator(_mode)]] = "auto"
+    rollout: NoEffect[
+        Annotated[Literal["auto", "rolling", "recreate"], BeforeValidator(one_of("auto", "rolling", "recreate"))]
+    ] = "auto"
+    cache_gb: ForPlanAndEngine[Annotated[int, BeforeValidator(whole_number(0, 16384))]] = 0
+    storage_class: NoEffect[DottedName | None] = None
+    keep_warm_minutes: ForEngine[Annotated[int, BeforeValidator(whole_number(0, 60))]] = 10
+    expose: ForGateway[ExposeSettings] = Field(default_factory=ExposeSettings)
+
+    def fixed_size(self) -> tuple[float, float | None] | None:
+        """Cores and bytes of memory, where settings name them and no node size does."""
+        return None
+
+    def wanted_nodes(self) -> Mapping[str, str]:
+        """The node labels that the user asks for."""
+        return {}

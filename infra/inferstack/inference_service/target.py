@@ -1,0 +1,37 @@
+"""What the targets that make an InferenceService have in common."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from inferstack.cluster.target import ClusterTarget
+from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.target import Planned
+from inferstack.errors import Problem
+from inferstack.inference_service import rules
+from inferstack.inference_service.settings import ServiceSettings
+from inferstack.spec import Reach, Spec
+
+if TYPE_CHECKING:
+    from inferstack.cluster.waiting import Watch
+
+
+class ServiceTarget(ClusterTarget, KeepsVolume):
+    engines = ("llama.cpp",)
+    keyless_advice = "Remove it, or remove expose.domain"
+
+    def reach(self, spec: Spec) -> Reach:
+        return rules.reach(spec)
+
+    def check(self, spec: Spec) -> Iterable[Problem]:
+        return rules.service_problems(spec)
+
+    def volume_gb(self, spec: Spec) -> int:
+        return spec.block_as(ServiceSettings).cache_gb
+
+    def consequences(self, old: Planned, new: Planned) -> list[str]:
+        return rules.consequences(old, new)
+
+    def watches(self) -> "tuple[type[Watch], ...]":
+        from inferstack.inference_service.watch import InferenceServiceWatch
+
+        return (InferenceServiceWatch,)
