@@ -1,29 +1,23 @@
 """Downloads a model's files: pinned, resumable and checksummed."""
 
+import errno
 import hashlib
-import io
 import os
 import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from filelock import FileLock
-from huggingface_hub import hf_hub_url
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
-from huggingface_hub.file_download import http_get
-from huggingface_hub.utils._headers import build_hf_headers
-from huggingface_hub.utils.tqdm import disable_progress_bars
+from huggingface_hub import constants, get_token, hf_hub_url
 
 from inferstack_serving.launch import LAUNCH_VARIABLE, Download, LaunchError, LaunchSpec, RemoteFile
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from inferstack_serving.transfer import TransferFailed, transfer
 
 Progress = Callable[[str], None]
 _WORTH_REPORTING = 2**24
+_MAKE_ROOM = "Make room, or choose a smaller quantization"
 
 
 def model_file(download: Download, cache: Path) -> Path:
@@ -38,8 +32,8 @@ def folder_of(download: Download, cache: Path) -> Path:
     return cache / "url" / hashlib.sha256(f"{first.url} {first.size} {first.sha256}".encode()).hexdigest()[:16]
 
 
-def fetch(download: Download, cache: Path, token: str | None, progress: Progress) -> Path:
-    """Returns `model_file`. A file gets its name only when it is whole and checked."""
+def fetch(download: Download, cache: Path, token: str | None, progress: Progress, if_full: str = _MAKE_ROOM) -> Path:
+    """Returns `model_file`. A file gets its name only when it is whole and checked. `if_full` is a way out."""
     folder = folder_of(download, cache)
     try:
         for file in download.files:
@@ -50,9 +44,10 @@ def fetch(download: Download, cache: Path, token: str | None, progress: Progress
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(f"{path}.lock"):
                     if not _is_whole(path, file):
-                        _fetch_file(download, file, path, token, progress)
+                        _fetch_file(download, file, path, token, progress, if_full)
     except OSError as error:
-        raise LaunchError(f"Cannot store the model in {folder}: {error.strerror or error}.") from None
+        way_out = f" {if_full}." if error.errno == errno.ENOSPC else ""
+        raise LaunchError(f"Cannot store the model in {folder}: {error.strerror or error}.{way_out}") from None
     return model_file(download, cache)
 
 
@@ -60,7 +55,9 @@ def _is_whole(path: Path, file: RemoteFile) -> bool:
     return path.is_file() and file.size in (None, path.stat().st_size)
 
 
-def _fetch_file(download: Download, file: RemoteFile, path: Path, token: str | None, progress: Progress) -> None:
+def _fetch_file(
+    download: Download, file: RemoteFile, path: Path, token: str | None, progress: Progress, if_full: str
+) -> None:
     partial = path.with_name(f"{path.name}.partial")
     have = partial.stat().st_size if partial.exists() else 0
     if file.size is None or have > file.size:
@@ -70,34 +67,36 @@ def _fetch_file(download: Download, file: RemoteFile, path: Path, token: str | N
     if file.size and file.size - have > free:
         raise LaunchError(
             f"{file.name} needs {(file.size - have) / 1e9:.1f} GB more, but {path.parent} has {free / 1e9:.1f} GB "
-            "free. Make room, or choose a smaller quantization."
+            f"free. {if_full}."
         )
-    # The hub's token goes to the hub alone.
+    if constants.HF_HUB_OFFLINE:
+        raise LaunchError(f"{file.name} is not downloaded yet, and HF_HUB_OFFLINE is set. Unset it.")
     url = file.url or hf_hub_url(download.repo or "", file.name, revision=download.revision)
-    headers = build_hf_headers(token=False if file.url else token)
-    disable_progress_bars()
-    with _Partial(partial, file, progress) as stream:
+    # The hub's token goes to the hub alone.
+    token = None if file.url else (token or _saved_token() or "").strip()
+    with partial.open("ab") as stream:
         try:
-            http_get(url, stream, resume_size=have, headers=headers, expected_size=file.size)
-        except Exception as error:
-            raise LaunchError(_explained(error, download, file, url)) from None
+            transfer(url, token, stream, file.size, constants.HF_HUB_DOWNLOAD_TIMEOUT, _reporter(file, progress))
+        except TransferFailed as failure:
+            raise LaunchError(_explained(failure, download, file, url)) from None
     if file.sha256 and _sha256(partial) != file.sha256:
         partial.unlink()
         raise LaunchError(f"{file.name} arrived damaged: its checksum is wrong. It was removed; try again.")
     partial.replace(path)
 
 
-def _explained(error: Exception, download: Download, file: RemoteFile, url: str) -> str:
+def _saved_token() -> str | None:
+    return None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+
+
+def _explained(failure: TransferFailed, download: Download, file: RemoteFile, url: str) -> str:
     source = download.repo or urlsplit(url).hostname
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-    if isinstance(error, GatedRepoError):
+    if failure.headers.get("X-Error-Code") == "GatedRepo":
         return f"{source} is gated. Accept its licence on the hub, then `pulumi config set --secret hfToken`."
-    if status in (401, 403, 404):
+    if failure.status in (401, 403, 404):
         advice = "Check the model's name, and hfToken if it is private" if download.repo else "Check the URL"
-        return f"{source} answered {status} for {file.name}. {advice}."
-    # The error's own text may quote a signed URL.
-    cause = f"status {status}" if status else getattr(error, "strerror", None) or type(error).__name__
-    return f"Downloading {file.name} from {source} failed ({cause}). Try again; it goes on where it stopped."
+        return f"{source} answered {failure.status} for {file.name}. {advice}."
+    return f"Downloading {file.name} from {source} failed ({failure}). Try again; it goes on where it stopped."
 
 
 def _sha256(path: Path) -> str:
@@ -105,20 +104,17 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class _Partial(io.BufferedWriter):
-    """Appends to a partial file, and reports each tenth of a large one."""
+def _reporter(file: RemoteFile, progress: Progress) -> Callable[[int], None]:
+    """Reports each tenth of a large file."""
+    size, reported = file.size or 0, -1
 
-    def __init__(self, path: Path, file: RemoteFile, progress: Progress) -> None:
-        super().__init__(io.FileIO(path, "ab"))
-        self._file, self._progress, self._tenths = file, progress, -1
+    def report(have: int) -> None:
+        nonlocal reported
+        if size > _WORTH_REPORTING and (tenths := have * 10 // size) > reported:
+            reported = tenths
+            progress(f"Downloading {file.name} ({size / 1e9:.2f} GB): {tenths * 10}%")
 
-    def write(self, data: "ReadableBuffer", /) -> int:
-        written = super().write(data)
-        size = self._file.size or 0
-        if size > _WORTH_REPORTING and (tenths := self.tell() * 10 // size) > self._tenths:
-            self._tenths = tenths
-            self._progress(f"Downloading {self._file.name} ({size / 1e9:.2f} GB): {tenths * 10}%")
-        return written
+    return report
 
 
 def main() -> None:

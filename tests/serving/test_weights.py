@@ -6,7 +6,8 @@ import pytest
 
 from inferstack_serving.launch import Download, LaunchError, RemoteFile
 from inferstack_serving.weights import fetch, model_file
-from tests.support.hub import Hub
+from tests.support.hub import Hub, Padded
+from tests.support.rented.server import Reply, Server, page
 
 CONTENT = random.Random(1).randbytes(300_000)
 FILE = RemoteFile("sub/m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
@@ -17,6 +18,27 @@ def hub(monkeypatch):
     with Hub() as running:
         running.point_at(monkeypatch)
         yield running
+
+
+@pytest.fixture(autouse=True)
+def sleeps(monkeypatch):
+    slept = []
+    monkeypatch.setattr("inferstack_serving.transfer.sleep", slept.append)
+    return slept
+
+
+@pytest.fixture
+def answered_with():
+    """Makes a download from a server that gives these replies in turn."""
+    left = []
+    server = Server(lambda _: left.pop(0))
+
+    def make(*replies):
+        left.extend(replies)
+        return Download((replace(FILE, url=f"{server.url}/m.gguf?signature=secret"),))
+
+    yield make
+    server.close()
 
 
 def published(hub, **options):
@@ -55,6 +77,69 @@ def test_a_broken_connection_is_taken_up_again(hub, tmp_path):
     hub.cut(after=100_000)
 
     assert fetch(download, tmp_path, None, print).read_bytes() == CONTENT
+
+
+def test_breaks_are_borne_for_as_long_as_bytes_come(hub, tmp_path):
+    download = published(hub)
+    hub.cut(after=20_000, times=14)
+
+    assert (fetch(download, tmp_path, None, print).read_bytes(), downloaded(hub)) == (CONTENT, len(CONTENT))
+
+
+def test_a_server_that_starts_over_and_always_breaks_is_given_up_on(hub, tmp_path):
+    download, hub.honours_ranges = published(hub), False
+    hub.cut(after=20_000, times=50)
+    with pytest.raises(LaunchError, match="goes on where it stopped"):
+        fetch(download, tmp_path, None, print)
+
+    assert len(hub.requests) == 6
+
+
+def test_a_busy_server_gets_the_pause_that_it_asks_for(answered_with, sleeps, tmp_path):
+    limited = [Reply(429, b"", {"Retry-After": "42"}), Reply(429, b"", {"RateLimit": '"resolvers";r=0;t=55'})]
+    download = answered_with(page(503), *limited, Reply(200, CONTENT))
+
+    assert (fetch(download, tmp_path, None, print).read_bytes(), sleeps) == (CONTENT, [1, 42, 55])
+
+
+def test_a_proxys_page_costs_no_bytes_and_its_message_hides_the_signature(answered_with, tmp_path):
+    download = answered_with(page(200), Reply(206, CONTENT[200_000:], {"Content-Range": "bytes 200000-299999/300000"}))
+    left_half_done(download, tmp_path)
+    with pytest.raises(LaunchError, match="not 300000") as raised:
+        fetch(download, tmp_path, None, print)
+
+    assert "secret" not in str(raised.value)
+    assert fetch(download, tmp_path, None, print).read_bytes() == CONTENT
+
+
+def test_another_range_than_was_asked_for_is_not_appended(answered_with, tmp_path):
+    download = answered_with(Reply(206, CONTENT, {"Content-Range": "bytes 0-299999/300000"}), Reply(200, CONTENT))
+    left_half_done(download, tmp_path)
+
+    assert fetch(download, tmp_path, None, print).read_bytes() == CONTENT
+
+
+def test_a_large_file_reports_each_tenth(hub, tmp_path):
+    size, said = 2**25, []
+    commit = hub.add("org/repo", {"m.gguf": Padded(b"", size)})
+    fetch(Download((RemoteFile("m.gguf", size),), "org/repo", commit), tmp_path, None, said.append)
+
+    assert said == [f"Downloading m.gguf (0.03 GB): {percent}%" for percent in range(0, 101, 10)]
+
+
+def test_the_saved_login_is_used(hub, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("hf_saved\n")
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "token"))
+
+    assert fetch(published(hub, gated="hf_saved"), tmp_path, None, print).read_bytes() == CONTENT
+
+
+def test_offline_nothing_is_asked(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(LaunchError, match="HF_HUB_OFFLINE"):
+        fetch(published(hub), tmp_path, None, print)
+
+    assert not hub.requests
 
 
 def test_a_damaged_file_is_never_kept(hub, tmp_path):

@@ -4,19 +4,22 @@ import os
 import shutil
 import sys
 import tempfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from huggingface_hub import snapshot_download
+from huggingface_hub import HfApi, RepoFile
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from inferstack_serving.launch import LaunchError
+from inferstack_serving.launch import Download, LaunchError, RemoteFile
 from inferstack_serving.ray_serve.compilation import COMPILATION_VARIABLE, VOLUME_VARIABLE, Compilation, compiled_folder
+from inferstack_serving.weights import fetch, folder_of
 
 _SUPPORT_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
 # Subfolders and `consolidated` files hold the same weights again, in other layouts.
 _NOT_NEEDED = ("*/*", "consolidated*")
+_LISTING_SECONDS = 60
 
 
 def compile_once(compilation: Compilation, volume: Path) -> Path:
@@ -30,7 +33,7 @@ def compile_once(compilation: Compilation, volume: Path) -> Path:
             return result
         compiler, chip = _compiler(), _chip(compilation, volume)
         # The download outlives a failure, so that the next try need not repeat it.
-        source = _download(compilation, work / "weights" / compilation.repo / (compilation.revision or "main"))
+        source = _download(compilation, work / "weights")
         draft, scratch = _emptied(work / "draft"), _emptied(work / "scratch")
         # The compiler's temporary files are as large as the model; a node's own disk may not hold them.
         tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
@@ -47,18 +50,19 @@ def compile_once(compilation: Compilation, volume: Path) -> Path:
     return result
 
 
-def _download(compilation: Compilation, folder: Path) -> Path:
+def _download(compilation: Compilation, cache: Path) -> Path:
+    _say(f"Downloading {compilation.repo}.")
+    download = _listed(compilation.repo, compilation.revision)
+    fetch(download, cache, None, _say, if_full="Raise rbln.volumeGb")
+    return folder_of(download, cache)
+
+
+def _listed(repo: str, revision: str | None) -> Download:
     """The Job lists the files itself: a plan made without the hub knows only some of them."""
-    repo = compilation.repo
-    _say(f"Downloading {repo}.")
+    hub = HfApi()
     try:
-        snapshot_download(
-            repo,
-            revision=compilation.revision,
-            local_dir=folder,
-            allow_patterns=["*.safetensors", *_SUPPORT_FILES],
-            ignore_patterns=list(_NOT_NEEDED),
-        )
+        commit = hub.model_info(repo, revision=revision, timeout=_LISTING_SECONDS).sha
+        entries = [it for it in hub.list_repo_tree(repo, revision=commit) if isinstance(it, RepoFile)]
     except GatedRepoError:
         raise LaunchError(f"{repo} is gated. Accept its licence on the hub, and check hfToken.") from None
     except RepositoryNotFoundError:
@@ -66,9 +70,19 @@ def _download(compilation: Compilation, folder: Path) -> Path:
     except Exception as error:
         # The error's own text may quote a signed URL.
         cause = getattr(error, "strerror", None) or type(error).__name__
-        way_out = "Check that the cluster reaches the hub, and that rbln.volumeGb leaves room"
-        raise LaunchError(f"Downloading {repo} failed ({cause}). {way_out}.") from None
-    return folder
+        raise LaunchError(f"Downloading {repo} failed ({cause}). Check that the cluster reaches the hub.") from None
+    files = tuple(
+        RemoteFile(it.path, it.size, it.lfs.sha256 if it.lfs else None)
+        for it in entries
+        if _matches(it.path, "*.safetensors", *_SUPPORT_FILES) and not _matches(it.path, *_NOT_NEEDED)
+    )
+    if not files:
+        raise LaunchError(f"{repo} holds no safetensors files. Name a repository that does.")
+    return Download(files, repo, commit)
+
+
+def _matches(name: str, *patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _compiler() -> Any:

@@ -6,7 +6,7 @@ from inferstack.targets.rbln.compile_job import compile_job
 from inferstack.targets.rbln.ray_service import serve_arguments
 from inferstack.targets.rbln.workload import Image
 from inferstack_serving.ray_serve import compilation
-from tests.support.hub import Hub
+from tests.support.hub import Hub, Padded
 from tests.support.rbln_compiler import SDK, run_compile_job
 from tests.support.vllm_stacks import rbln_workload
 
@@ -69,6 +69,17 @@ def test_a_half_written_result_never_gets_its_name(compile_with, tmp_path, fault
     assert results(tmp_path) == []
     assert compile_with(**REBEL).returncode == 0
     assert (results(tmp_path)[0] / "prefill.rbln").exists()
+
+
+def test_damaged_weights_are_not_compiled(compile_with, tmp_path, hub):
+    hub.damage()
+    assert "checksum is wrong" in compile_with(**REBEL).stderr
+    assert results(tmp_path) == []
+
+
+def test_a_volume_that_is_too_small_names_its_setting(compile_with, hub):
+    hub.model = f"org/huge@{hub.add('org/huge', {'model.safetensors': Padded(b'', 10**18)})}"
+    assert "Raise rbln.volumeGb" in compile_with(**REBEL).stderr
 
 
 def test_a_later_compilation_needs_no_npu(compile_with, tmp_path):
