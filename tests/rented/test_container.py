@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from inferstack import clock
 from inferstack.errors import InferstackError, SettingsError
 from inferstack.models.facts import ModelFile
-from inferstack.rented import clock
 from inferstack.rented.container import container, secret_environment
 from inferstack.rented.guard import Guard
 from tests.support.rented.engines import Container, Imitation

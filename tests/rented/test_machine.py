@@ -128,7 +128,7 @@ def test_the_wait_ends_at_the_next_poll_when_the_machine_goes(stack, monkeypatch
         if len(stack.clock.sleeps) == 1:
             getattr(stack.cloud, in_the_console)(*stack.cloud.machines)
 
-    monkeypatch.setattr("inferstack.rented.clock.sleep", sleep)
+    monkeypatch.setattr("inferstack.clock.sleep", sleep)
     with pytest.raises(InferstackError, match=reason):
         stack.up()
     assert stack.clock.now() < 2

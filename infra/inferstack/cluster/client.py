@@ -12,7 +12,7 @@ import yaml
 from inferstack.cluster.access import Access
 from inferstack.cluster.names import Manifest, dig
 from inferstack.errors import InferstackError
-from inferstack.web import Bearer
+from inferstack.web import Session, json_of
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,7 @@ class Cluster:
     def __init__(self, access: Access) -> None:
         self.access = access
         self.configuration = _configuration(access)
-        self._session = requests.Session()
-        self._session.auth = Bearer(None)
+        self._session = Session()
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> Manifest | None:
         """None if it does not exist."""
@@ -74,7 +73,9 @@ class Cluster:
         return list(dig(self._read(kind.path(namespace), (404,), query), "items", default=[]))
 
     def delete(self, kind: Kind, namespace: str | None, name: str) -> None:
-        self.request("DELETE", kind.path(namespace, name), (404,), params={"propagationPolicy": "Background"})
+        reply = self.request("DELETE", kind.path(namespace, name), (404,), params={"propagationPolicy": "Background"})
+        if reply.ok:
+            self._object(reply)
 
     def serves(self, kind: Kind) -> bool:
         """From API discovery, which every user may read."""
@@ -86,7 +87,7 @@ class Cluster:
         attributes = {"verb": verb, "group": kind.group, "resource": resource, "subresource": subresource}
         review = {"spec": {"resourceAttributes": {**attributes, "namespace": namespace or ""}}}
         answer = self.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", json=review)
-        return bool(answer.json()["status"]["allowed"])
+        return bool(self._object(answer)["status"]["allowed"])
 
     def logs(
         self, pod: Manifest, container: str, lines: int, follow: bool = False, previous: bool = False
@@ -101,17 +102,27 @@ class Cluster:
                 raise UnreachableError(f"The log stream from {self.access.server} broke off. Try again.") from None
 
     def request(self, method: str, path: str, tolerated: tuple[int, ...] = (), **options: Any) -> requests.Response:
+        reply = self._send(method, path, **options)
+        if 300 <= reply.status_code < 400 or (reply.status_code == 404 and not self._is_own_404(path, reply)):
+            raise self._foreign(reply)
+        if reply.ok or reply.status_code in tolerated:
+            return reply
+        raise self._error(reply)
+
+    def _send(self, method: str, path: str, **options: Any) -> requests.Response:
         login = self.configuration
         # Asked each time: a token from an exec plugin expires during a long wait.
         headers = {item["key"]: item["value"] for item in login.auth_settings().values() if item["value"]}
         try:
-            reply = self._session.request(
+            return self._session.request(
                 method,
                 login.host.rstrip("/") + path,
                 headers=headers | options.pop("headers", {}),
                 cert=(login.cert_file, login.key_file) if login.cert_file else None,
                 verify=login.verify_ssl and (login.ssl_ca_cert or True),
                 proxies={"https": login.proxy} if login.proxy else None,
+                # A client certificate would be shown to whichever host a redirect names.
+                allow_redirects=False,
                 **{"timeout": (10, 60), **options},
             )
         except requests.RequestException as error:
@@ -119,13 +130,29 @@ class Cluster:
                 f"The cluster at {self.access.server} cannot be reached ({type(error).__name__}). "
                 f"Check the network, and `kubectl --context {self.access.context} version`."
             ) from None
-        if reply.ok or reply.status_code in tolerated:
-            return reply
-        raise self._error(reply)
+
+    def _is_own_404(self, path: str, reply: requests.Response) -> bool:
+        if dig(json_of(reply), "kind") == "Status":
+            return True
+        # The server says this of an API group that it lacks. So does any proxy written in Go, but of every path.
+        if path.startswith("/apis/") and reply.text.strip() == "404 page not found":
+            return dig(json_of(self._send("GET", "/api")), "kind") in ("APIVersions", "Status")
+        return False
 
     def _read(self, path: str, absent: tuple[int, ...], query: dict[str, str] | None = None) -> Manifest | None:
         reply = self.request("GET", path, absent, params=query)
-        return reply.json() if reply.ok else None
+        return self._object(reply) if reply.ok else None
+
+    def _object(self, reply: requests.Response) -> Manifest:
+        if (body := json_of(reply)) is None:
+            raise self._foreign(reply)
+        return body
+
+    def _foreign(self, reply: requests.Response) -> UnreachableError:
+        return UnreachableError(
+            f"The cluster at {self.access.server} answered {reply.status_code}, but not as Kubernetes does. "
+            f"A proxy may be in the way; check `kubectl --context {self.access.context} version`."
+        )
 
     def _error(self, reply: requests.Response) -> InferstackError:
         try:

@@ -9,8 +9,7 @@ from inferstack.cluster.client import Cluster
 from inferstack.cluster.forward import forwarded
 from inferstack.cluster.names import Manifest
 from inferstack.cluster.waiting import Waiting
-from inferstack.rented.api import json_of
-from inferstack.web import Bearer
+from inferstack.web import Bearer, json_of
 
 _TIMEOUT = (5, 60)
 

@@ -6,6 +6,7 @@ from pulumi import dynamic
 
 from inferstack.contract.deployment import Deployment
 from inferstack.resources.dynamic import Properties
+from inferstack.web import Session
 
 LIFETIME_TAG = "24h"
 _MANIFEST_TYPES = (
@@ -53,6 +54,7 @@ def _is_gone(repository: str) -> bool:
     scheme = "http" if host.partition(":")[0] in ("127.0.0.1", "localhost") else "https"
     url = f"{scheme}://{host}/v2/{path}/manifests/{LIFETIME_TAG}"
     try:
-        return requests.head(url, headers={"Accept": ", ".join(_MANIFEST_TYPES)}, timeout=10).status_code == 404
+        with Session() as session:
+            return session.head(url, headers={"Accept": ", ".join(_MANIFEST_TYPES)}, timeout=10).status_code == 404
     except requests.RequestException:
         return False

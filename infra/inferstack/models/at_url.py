@@ -11,12 +11,13 @@ from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.models.reference import UrlModel
 from inferstack.models.selection import part_names, refusal
 from inferstack.models.web import HEADER_BUDGET, RangeStream, Unreachable, get, host_of, new_session
+from inferstack.web import Session
 
 
 class _Parts:
     header_budget = HEADER_BUDGET
 
-    def __init__(self, url: str, session: requests.Session) -> None:
+    def __init__(self, url: str, session: Session) -> None:
         self._url, self._session = url, session
         self.name = unquote(urlsplit(url).path).rpartition("/")[2]
         self.files = [ModelFile(name=name, size=self._size(name)) for name in part_names(self.name)]

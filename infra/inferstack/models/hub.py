@@ -16,7 +16,7 @@ from inferstack.models.facts import ModelFile
 from inferstack.models.reference import HubModel
 from inferstack.models.selection import refusal
 from inferstack.models.web import HEADER_BUDGET, RangeStream, Unreachable, body_of, get, host_of
-from inferstack.web import Bearer
+from inferstack.web import Bearer, Session
 
 _LARGEST_REPLY = 4 * 2**20
 _MOST_PAGES = 20
@@ -30,7 +30,7 @@ class NeedsToken(InferstackError):
 class HubRepository:
     header_budget = HEADER_BUDGET
 
-    def __init__(self, model: HubModel, token: str | None, session: requests.Session) -> None:
+    def __init__(self, model: HubModel, token: str | None, session: Session) -> None:
         if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
             raise Unreachable("HF_HUB_OFFLINE is set")
         self._model, self._session = model, session

@@ -10,6 +10,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from inferstack.errors import InferstackError
+from inferstack.web import Session
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -27,13 +28,13 @@ class Unreachable(InferstackError):
     """The server gave no answer about the model. The text is a clause, such as "hub.example timed out"."""
 
 
-def new_session() -> requests.Session:
+def new_session() -> Session:
     """Asks again after a server's passing fault, but not when there is no network: the catalog is waiting."""
     retry = Retry(
         connect=0, read=False, other=0, status=2, status_forcelist=(500, 502, 503, 504), backoff_factor=0.2,
         raise_on_status=False, respect_retry_after_header=False,
     )  # fmt: skip
-    session = requests.Session()
+    session = Session(netrc=True)
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry))
     return session
@@ -43,10 +44,10 @@ def host_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2] or "the server"
 
 
-def get(session: requests.Session, url: str, headers: dict[str, str] | None = None) -> requests.Response:
-    """The body is left unread. `requests` drops the session's credentials when redirected to another host."""
+def get(session: Session, url: str, headers: dict[str, str] | None = None) -> requests.Response:
+    """The body is left unread."""
     try:
-        return session.get(url, headers={"User-Agent": "inferstack", **(headers or {})}, stream=True, timeout=_TIMEOUT)
+        return session.get(url, headers=headers, stream=True, timeout=_TIMEOUT)
     except _FAILURES as error:
         raise _unreachable(url, error) from None
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from inferstack.api import Json
 from inferstack.errors import InferstackError
 from inferstack.rented import names
-from inferstack.rented.api import Json
 
 State = Literal["starting", "running", "stopped", "failed", "deleting"]
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import requests
 
 from inferstack.errors import InferstackError
-from inferstack.rented.api import USER_AGENT, json_of
-from inferstack.web import Bearer
+from inferstack.web import USER_AGENT, Bearer, json_of
 
 # A front that serves a domain names its machine, since the domain may still lead to the one before.
 MACHINE_HEADER = "Inferstack-Machine"

@@ -6,9 +6,9 @@ from functools import partial
 
 import pulumi
 
+from inferstack import clock
+from inferstack.api import Refused
 from inferstack.errors import InferstackError
-from inferstack.rented import clock
-from inferstack.rented.api import Refused
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order
 from inferstack.rented.waiting import HostFailed, Wait
 

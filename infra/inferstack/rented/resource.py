@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import pulumi
 from pulumi import dynamic
 
+from inferstack.api import Json
 from inferstack.contract.deployment import Deployment
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
-from inferstack.rented.api import Json
 from inferstack.rented.cloud import Cloud
 from inferstack.rented.settings import RentedSettings
 from inferstack.resources.dynamic import Properties

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import pulumi
 
+from inferstack import clock
+from inferstack.api import Unclear
 from inferstack.errors import InferstackError
-from inferstack.rented import clock
-from inferstack.rented.api import Unclear
 from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.container import gave_up
 from inferstack.rented.probe import NotYet, Probe

@@ -9,7 +9,7 @@ from typing import Any
 import requests
 
 from inferstack.errors import InferstackError
-from inferstack.web import Bearer
+from inferstack.web import Session
 
 _MARK = "<!-- inferstack report -->"
 _LONGEST_COMMENT = 65_000
@@ -28,8 +28,7 @@ def update_comment(text: str) -> None:
     issues = f"{_variable('GITHUB_API_URL')}/repos/{_variable('GITHUB_REPOSITORY')}/issues"
     comments = f"{issues}/{event['pull_request']['number']}/comments"
     body = {"body": f"{_MARK}\n{text}"[:_LONGEST_COMMENT]}
-    with requests.Session() as session:
-        session.auth = Bearer(_variable("GITHUB_TOKEN"))
+    with Session(_variable("GITHUB_TOKEN")) as session:
         try:
             ours = next(filter(_is_ours, _pages(session, comments)), None)
             method, url = ("PATCH", f"{issues}/comments/{ours['id']}") if ours else ("POST", comments)
@@ -44,13 +43,14 @@ def _is_ours(comment: dict[str, Any]) -> bool:
     return bool(comment["body"].startswith(_MARK) and (comment.get("user") or {}).get("type") == "Bot")
 
 
-def _pages(session: requests.Session, first: str) -> Iterator[dict[str, Any]]:
-    url: str | None = f"{first}?per_page=100"
-    while url:
-        reply = session.get(url, timeout=_SECONDS)
+def _pages(session: Session, first: str) -> Iterator[dict[str, Any]]:
+    query = "per_page=100"
+    while query:
+        reply = session.get(f"{first}?{query}", timeout=_SECONDS)
         reply.raise_for_status()
         yield from reply.json()
-        url = reply.links.get("next", {}).get("url")
+        # Only the query is taken: the link may name another host, and the token stays here.
+        query = reply.links.get("next", {}).get("url", "").partition("?")[2]
 
 
 def _variable(name: str) -> str:

@@ -18,6 +18,7 @@ from filelock import FileLock
 from inferstack.errors import InferstackError
 from inferstack.paths import cache_dir, data_dir
 from inferstack.toolchain.commands import Progress, conda_create, unpack
+from inferstack.web import Session
 
 OLDEST_CLI = (3, 125)
 _VERSION = "3.272.0"
@@ -103,12 +104,13 @@ def _is_recent(path: Path) -> bool:
 def _download(folder: Path) -> None:
     processor = "arm64" if platform.machine() in ("arm64", "aarch64") else "x64"
     name = f"pulumi-v{_VERSION}-{sys.platform}-{processor}.tar.gz"
-    release = f"{os.environ.get('INFERSTACK_PULUMI_RELEASES', _RELEASES)}/v{_VERSION}"
-    checksums = requests.get(f"{release}/pulumi-{_VERSION}-checksums.txt", timeout=10)
-    checksums.raise_for_status()
-    with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+    mirror = os.environ.get("INFERSTACK_PULUMI_RELEASES")
+    release = f"{mirror or _RELEASES}/v{_VERSION}"
+    with Session(netrc=bool(mirror)) as session, tempfile.TemporaryDirectory(dir=folder.parent) as work:
+        checksums = session.get(f"{release}/pulumi-{_VERSION}-checksums.txt", timeout=10)
+        checksums.raise_for_status()
         archive, digest = Path(work, name), hashlib.sha256()
-        with requests.get(f"{release}/{name}", stream=True, timeout=30) as reply, archive.open("wb") as file:
+        with session.get(f"{release}/{name}", stream=True, timeout=30) as reply, archive.open("wb") as file:
             reply.raise_for_status()
             for chunk in reply.iter_content(2**20):
                 digest.update(chunk)

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from inferstack import clock
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.plan import Plan
-from inferstack.rented import clock
 from inferstack.rented.machine import MachineLifecycle
 from inferstack.rented.resource import machine_inputs
 from inferstack.resources.identity import IdentityLifecycle

@@ -87,7 +87,5 @@ def test_the_front_speaks_only_tls_and_keeps_its_log_closed(tmp_path, monkeypatc
         assert [next(lines), next(lines)] == ["two", "three"]
         log = stack.cloud.running[stack.machine_id].host.home / "log/engine.log"
         additions = iter(("", "four\n", "five\n"))
-        monkeypatch.setattr(
-            "inferstack.rented.clock.sleep", lambda _: log.write_text(log.read_text() + next(additions))
-        )
+        monkeypatch.setattr("inferstack.clock.sleep", lambda _: log.write_text(log.read_text() + next(additions)))
         assert [next(lines), next(lines)] == ["four", "five"]

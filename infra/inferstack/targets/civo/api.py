@@ -2,26 +2,32 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import requests
-from requests.adapters import HTTPAdapter, Retry
-
+from inferstack.api import Api, Json, Refused, Unclear
 from inferstack.errors import InferstackError
-from inferstack.web import Bearer
 
 Item = dict[str, Any]
 CLUSTERS = "/v2/kubernetes/clusters"
 FIREWALLS = "/v2/firewalls"
 NETWORKS = "/v2/networks"
 TOKEN_NEED = "CIVO_TOKEN is not set, and ~/.civo.json has no current key. Export an API key from Civo's dashboard."
+_ADVICE = dict.fromkeys((401, 403), "Check CIVO_TOKEN.")
 
 
 class CivoError(InferstackError):
+    """`status` is 0 where Civo itself gave no answer."""
+
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _Missing(CivoError):
+    """Civo itself said that it does not exist."""
 
 
 def find_token() -> str | None:
@@ -41,18 +47,16 @@ class Civo:
         if token is None:
             raise CivoError(TOKEN_NEED)
         self.region = region
-        self._url = (os.environ.get("CIVO_API_URL") or "https://api.civo.com").rstrip("/")
-        self._session = requests.Session()
-        self._session.auth = Bearer(token, scheme="bearer")
-        retry = Retry(3, backoff_factor=0.5, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
-        self._session.mount(self._url, HTTPAdapter(max_retries=retry))
+        url = (os.environ.get("CIVO_API_URL") or "https://api.civo.com").rstrip("/")
+        self._api = Api("Civo", url, "CIVO_TOKEN", _ADVICE, _says_missing, key=token, scheme="bearer")
 
     def clusters(self) -> list[Item]:
         found: list[Item] = []
         page = pages = 1
         while page <= pages:
-            reply = self._call("GET", CLUSTERS, page=str(page))
-            found += reply.get("items") or ()
+            with _civo_errors():
+                reply = self._api.call("GET", CLUSTERS, expect="items", region=self.region, page=page)
+            found += reply["items"] or ()
             page, pages = page + 1, reply.get("pages") or 1
         return found
 
@@ -62,33 +66,33 @@ class Civo:
 
     def get(self, path: str) -> Any:
         """None if it does not exist."""
-        return self._unless_gone("GET", path)
+        with suppress(_Missing), _civo_errors():
+            return self._api.read(path, region=self.region)
+        return None
+
+    def post(self, path: str, body: Item) -> Item:
+        """Not repeated after an unclear reply (status 0, 408, or 500 and up): it may have taken effect."""
+        with _civo_errors():
+            return self._api.post(path, {**body, "region": self.region})
+
+    def put(self, path: str, body: Item) -> Item:
+        with _civo_errors():
+            return self._api.call("PUT", path, {**body, "region": self.region})
 
     def delete(self, path: str) -> None:
-        reply = self._unless_gone("DELETE", path)
-        if reply and reply.get("result") == "failed":
-            raise CivoError(f"Civo could not delete {path}.", 409)
+        with suppress(_Missing), _civo_errors():
+            if self._api.call("DELETE", path, expect="result", region=self.region)["result"] == "failed":
+                raise CivoError(f"Civo could not delete {path}.", 409)
 
-    def _unless_gone(self, method: str, path: str) -> Any:
-        try:
-            return self._call(method, path)
-        except CivoError as error:
-            if error.status != 404:
-                raise
-            return None
 
-    def _call(self, method: str, path: str, **query: str) -> Any:
-        try:
-            reply = self._session.request(
-                method, self._url + path, params={"region": self.region, **query}, timeout=(10, 60)
-            )
-            body = reply.json()
-        except requests.RequestException as error:
-            # The exception's own text can hold the header with the key.
-            raise CivoError(f"Civo at {self._url} gave no usable answer ({type(error).__name__}). Try again.") from None
-        if reply.ok:
-            return body
-        code, reason = (str(body.get(key, "")) if isinstance(body, dict) else "" for key in ("code", "reason"))
-        advice = " Check CIVO_TOKEN." if reply.status_code in (401, 403) else ""
-        status = 404 if code.endswith("_not_found") and not advice else reply.status_code
-        raise CivoError(f"Civo answered {method} {path} with {reply.status_code} {code}: {reason}.{advice}", status)
+def _says_missing(status: int, body: Json) -> bool:
+    """The code decides, since Civo sends it with various statuses. To a refused key it proves nothing."""
+    return str(body.get("code")).endswith("_not_found") and status not in (401, 403)
+
+
+@contextmanager
+def _civo_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Refused, Unclear) as error:
+        raise (_Missing if error.status == 404 else CivoError)(str(error), error.status) from None

@@ -3,7 +3,7 @@
 import math
 import os
 
-from inferstack.rented.api import Api, Json
+from inferstack.api import Api, Json
 from inferstack.rented.cloud import Offer
 from inferstack.targets.cudo.settings import KEY_VARIABLE
 
@@ -18,13 +18,21 @@ _ADVICE = {
     404: f"Check cudo.project. {CLOSED}",
     **dict.fromkeys((402, 410), CLOSED),
 }
+_GRPC_NOT_FOUND = 5
 _VCPUS_PER_GPU = 8
 _MEMORY_GIB_PER_GPU = 32
 
 
 def open_api() -> Api:
     root = (os.environ.get("CUDO_API_URL") or "https://rest.compute.cudo.org").rstrip("/").removesuffix("/v1")
-    return Api("CUDO", f"{root}/v1", KEY_VARIABLE, _ADVICE)
+    return Api("CUDO", f"{root}/v1", KEY_VARIABLE, _ADVICE, _says_missing)
+
+
+def _says_missing(status: int, body: Json) -> bool:
+    """CUDO's clients see gRPC's codes, and its manual shows another shape."""
+    seen = body.get("code") == _GRPC_NOT_FOUND and "message" in body
+    documented = body.get("code") == 404 and body.get("status") == "NOT_FOUND"
+    return status == 404 and (seen or documented)
 
 
 def offer_of(kind: Json, gpus: int, disk_gb: int) -> Offer:

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from inferstack.api import Json, Refused
 from inferstack.errors import InferstackError
 from inferstack.rented import names
-from inferstack.rented.api import Json, Refused
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order, State
 from inferstack.rented.renting import do_all, remove_all, remove_until_gone
 from inferstack.targets.cudo.api import MACHINE_TYPES, decimal, offer_of, open_api

@@ -4,25 +4,23 @@ from collections.abc import Iterator
 
 import requests
 
+from inferstack import clock
 from inferstack.errors import InferstackError
-from inferstack.rented import clock
 from inferstack.rented.probe import trusting
 from inferstack.targets.cudo.start_script import LOG_ROUTE
-from inferstack.web import Bearer
+from inferstack.web import Session
 
 _BYTES_PER_LINE = 400
 _FOLLOW_SECONDS = 2
 
 
 def read_log(url: str, token: str, ca_certificate: str | None, lines: int, follow: bool) -> Iterator[str]:
-    with trusting(ca_certificate) as verify:
+    with trusting(ca_certificate) as verify, Session(token) as session:
 
         def fetch(span: str) -> tuple[bytes, int]:
             """The bytes, and the file's size."""
             try:
-                reply = requests.get(
-                    url + LOG_ROUTE, auth=Bearer(token), headers={"Range": f"bytes={span}"}, verify=verify, timeout=10
-                )
+                reply = session.get(url + LOG_ROUTE, headers={"Range": f"bytes={span}"}, verify=verify, timeout=10)
             except requests.RequestException as error:
                 raise InferstackError(f"The VM's front at {url} does not answer ({type(error).__name__}).") from None
             if reply.status_code not in (200, 206, 416):

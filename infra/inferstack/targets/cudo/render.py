@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
+from inferstack.api import Json
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
-from inferstack.rented.api import Json
 from inferstack.rented.container import IMAGES, container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec

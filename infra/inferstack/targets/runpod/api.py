@@ -2,8 +2,8 @@
 
 import os
 
+from inferstack.api import Api, Json
 from inferstack.errors import InferstackError
-from inferstack.rented.api import Api, Json
 from inferstack.targets.runpod.settings import KEY_VARIABLE
 
 _ADVICE = {
@@ -15,7 +15,12 @@ _ADVICE = {
 
 def open_api() -> Api:
     root = (os.environ.get("RUNPOD_API_URL") or "https://api.runpod.io").rstrip("/").removesuffix("/v2")
-    return Api("RunPod", f"{root}/v2", KEY_VARIABLE, _ADVICE)
+    return Api("RunPod", f"{root}/v2", KEY_VARIABLE, _ADVICE, _says_missing)
+
+
+def _says_missing(status: int, body: Json) -> bool:
+    """RunPod's errors are problem documents. Their wording varies."""
+    return status == 404 and body.get("status") == 404 and "title" in body and "detail" in body
 
 
 def listing(api: Api, path: str, field: str) -> list[Json]:

@@ -9,9 +9,9 @@ from functools import partial
 
 import requests
 
+from inferstack.api import Json, Refused
 from inferstack.errors import InferstackError
 from inferstack.rented import names
-from inferstack.rented.api import Json, Refused
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order, State
 from inferstack.rented.container import MACHINE_VARIABLE, PORT, STORAGE, secret_environment
 from inferstack.rented.renting import do_all

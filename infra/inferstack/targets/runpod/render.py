@@ -3,10 +3,10 @@
 import base64
 import json
 
+from inferstack.api import Json
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
-from inferstack.rented.api import Json
 from inferstack.rented.container import IMAGES, PORT, container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from inferstack.api import Json
 from inferstack.errors import InferstackError
 from inferstack.rented import names
-from inferstack.rented.api import Json
 from inferstack.rented.renting import remove_until_gone
 from inferstack.targets.runpod.api import listing, open_api
 

@@ -10,28 +10,31 @@ from typing import Any, TypeVar
 import requests
 import tenacity
 
+from inferstack import clock
 from inferstack.errors import InferstackError
-from inferstack.rented import clock
 from inferstack.values import MASK
-from inferstack.web import Bearer
+from inferstack.web import Json as Json
+from inferstack.web import Session, json_of
 
-Json = dict[str, Any]
 Made = TypeVar("Made")
 
 ATTEMPTS = 5
 TIMEOUT = (10.0, 60.0)
-# RunPod's edge turns away some libraries' default names.
-USER_AGENT = "inferstack"
 _LONGEST_RETRY_AFTER = 300
 
 
 class Unclear(InferstackError):
     """No usable answer: the call may or may not have taken effect."""
 
+    def __init__(self, message: str, status: int = 0) -> None:
+        """`status` is that of a fault which the API itself reported."""
+        super().__init__(message)
+        self.status = status
+
 
 class Throttled(Unclear):
     def __init__(self, message: str, seconds: float | None) -> None:
-        super().__init__(message)
+        super().__init__(message, 429)
         self.seconds = seconds
 
 
@@ -46,21 +49,48 @@ class Refused(InferstackError):
 
 
 class Api:
-    def __init__(self, title: str, url: str, key_variable: str, advice: dict[int, str]) -> None:
-        """`advice` is the way out for a status."""
-        self._title, self._url, self._advice = title, url, advice
-        self._key = os.environ.get(key_variable, "").strip()
+    def __init__(
+        self,
+        title: str,
+        url: str,
+        key_variable: str,
+        advice: dict[int, str],
+        says_missing: Callable[[int, Json], bool] = lambda _status, _body: False,
+        *,
+        key: str | None = None,
+        scheme: str = "Bearer",
+    ) -> None:
+        """`advice` is the way out for a status. `says_missing` knows this cloud's own "not found" from a proxy's."""
+        self._title, self._url, self._advice, self._says_missing = title, url, advice, says_missing
+        self._key = (key or os.environ.get(key_variable, "")).strip()
         if not self._key:
             raise InferstackError(f"{key_variable} is not set. Export an API key of your {title} account.")
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InferstackError(f"{key_variable} holds characters that no key has. Copy it from {title} again.")
-        self._session = requests.Session()
-        self._session.auth = Bearer(self._key)
-        self._session.headers["User-Agent"] = USER_AGENT
+            raise InferstackError(
+                f"{key_variable} holds characters that no key has (InvalidHeader). Copy it from {title} again."
+            )
+        self._session = Session(self._key, scheme)
 
     def call(self, method: str, path: str, body: Json | None = None, *, expect: str = "", **query: Any) -> Json:
         """For a call that is safe to repeat. `expect` is a field without which the reply is not the API's."""
         return _retrying(Unclear)(self._once, method, path, body, expect, query)
+
+    def post(self, path: str, body: Json, expect: str = "") -> Json:
+        """Repeated only after a 429, which says that nothing happened."""
+        return _retrying(Throttled)(self._once, "POST", path, body, expect, {})
+
+    def read(self, path: str, **query: Any) -> Json | list[Any]:
+        """For a GET whose reply may be a bare list."""
+
+        def once() -> Json | list[Any]:
+            response = self._send("GET", path, params=query, timeout=TIMEOUT)
+            with suppress(ValueError):
+                # A server written in Go may send null for an empty list.
+                if response.status_code == 200 and isinstance(items := response.json(), list | None):
+                    return items or []
+            return self._parsed(f"GET {path}", response, "")
+
+        return _retrying(Unclear)(once)
 
     def glance(self, path: str, expect: str) -> Json:
         """One short try, for what the caller can do without."""
@@ -75,10 +105,10 @@ class Api:
     def create(
         self, path: str, body: Json, expect: str, made: Callable[[Json], Made], look_up: Callable[[], Made | None]
     ) -> Made:
-        """Neither cloud has idempotency keys, so an unclear reply is followed by a search before any repeat."""
+        """No cloud has idempotency keys, so an unclear reply is followed by a search before any repeat."""
         for attempt in range(ATTEMPTS):
             try:
-                return made(_retrying(Throttled)(self._once, "POST", path, body, expect, {}))
+                return made(self.post(path, body, expect))
             except Throttled:
                 raise
             except (Unclear, Refused) as error:
@@ -128,26 +158,23 @@ class Api:
         if status == 429:
             seconds = _retry_after(response)
             raise Throttled(f"{said}: too many calls. Try again in {seconds or 60:.0f} seconds.", seconds)
-        # A proxy's page, even one that says 404 or 200, tells nothing about the machine.
-        if body is None or (status < 300 and expect and expect not in body):
+        missing = body is not None and status >= 300 and self._says_missing(status, body)
+        foreign = not missing and (status == 404 or 300 <= status < 400)
+        # A proxy's reply, even one that says 404 or 200, tells nothing about the machine.
+        if body is None or foreign or (status < 300 and expect and expect not in body):
             raise Unclear(f"{said}, but not as its API does. A proxy or an outage may be in the way; try again.")
         if status < 300:
             return body
         said = f"{said}: {_detail(body).replace(self._key, MASK)}."
+        status = 404 if missing else status
         if status >= 500 or status == 408:
-            raise Unclear(f"{said} Try again later.")
+            raise Unclear(f"{said} Try again later.", status)
         raise Refused(f"{said} {self._advice.get(status, '')}".rstrip(), status, body)
 
 
-def json_of(response: requests.Response) -> Json | None:
-    with suppress(ValueError, requests.RequestException):
-        body = response.json()
-        return body if isinstance(body, dict) else None
-    return None
-
-
 def _detail(body: Json) -> str:
-    text = body.get("detail") or body.get("message") or body.get("title") or "no reason given"
+    coded = ": ".join(str(body[key]) for key in ("code", "reason") if body.get(key))
+    text = body.get("detail") or body.get("message") or body.get("title") or coded or "no reason given"
     return f"{text} {body.get('errors') or ''}".strip().rstrip(".")[:500]
 
 
