@@ -26,6 +26,7 @@ from inferstack.planning.choice import choose
 from inferstack.settings.stack_files import read_stack
 from inferstack.targets.local.preparation import prepared
 from inferstack.toolchain.commands import conda_create, run
+from inferstack.toolchain.engine_choice import choose_server
 from inferstack.toolchain.source import RELEASE
 from inferstack_serving.engine_command import engine_command, engine_environment
 from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec
@@ -50,7 +51,12 @@ def local_stack() -> tuple[LaunchSpec, Plan]:
     facts = read_facts(spec, None)
     plan = choose(spec, facts).plan
     return prepared(
-        llama_cpp_launch(spec, facts, plan), facts, getattr(spec.model, "quant", None), None, None, print
+        llama_cpp_launch(spec, facts, plan),
+        facts,
+        getattr(spec.model, "quant", None),
+        choose_server(None, print),
+        None,
+        print,
     ), plan
 
 

@@ -1,29 +1,29 @@
 """The Pulumi component."""
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+import json
+from typing import Any, Self
 
 import pulumi
 
-from inferstack.contract.deployment import Deployment, Served
+from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY, Deployment, Served
 from inferstack.errors import InferstackError, Problem, SettingsError
-from inferstack.models.facts import ModelFacts
-from inferstack.plan import Choice, Plan
+from inferstack.plan import Plan
 from inferstack.planning.summary import summary
 from inferstack.providers import PROVIDERS
-from inferstack.resources.frozen_plan import FrozenPlan
+from inferstack.records import Json, digest
+from inferstack.resources.frozen_plan import FrozenPlan, PlanRecord
 from inferstack.resources.identity import Identity
+from inferstack.resources.keys import Keys
 from inferstack.settings.parsing import parse_settings
 from inferstack.settings.rules import KEY_RULE, is_valid_key
 from inferstack.settings.stack_config import parse_stack_config
-from inferstack.spec import Engine, Reach, Spec
+from inferstack.spec import Reach, Spec
 from inferstack.targets import find_target
 from inferstack.values import SecretValue, folded
 
 
 class Endpoint(pulumi.ComponentResource):
-    """A model behind an OpenAI-compatible URL. docs/settings.md describes the arguments.
+    """A model behind an OpenAI-compatible URL. It takes the settings of docs/settings.md, in snake case.
 
     A target's own block is a mapping under the target's name, such as `local={"port": 8001}`.
     """
@@ -38,38 +38,7 @@ class Endpoint(pulumi.ComponentResource):
     ca_certificate: pulumi.Output[str | None]
     deployment: pulumi.Output[dict[str, Any]]
 
-    def __init__(
-        self,
-        resource_name: str,
-        *,
-        target: str | None = None,
-        model: str | os.PathLike[str] | None = None,
-        name: str | None = None,
-        engine: Engine | None = None,
-        hardware: str | Sequence[str] | None = None,
-        context: int | str | None = None,
-        concurrency: int | None = None,
-        min_replicas: int | None = None,
-        max_replicas: int | None = None,
-        paused: bool | None = None,
-        max_hourly_usd: float | None = None,
-        api_key: pulumi.Input[str] | None = None,
-        previous_api_key: pulumi.Input[str] | None = None,
-        hf_token: pulumi.Input[str] | None = None,
-        auth: bool | None = None,
-        engine_args: Sequence[str] | None = None,
-        engine_env: Mapping[str, str] | None = None,
-        fit_check: Literal["error", "warn"] | None = None,
-        opts: pulumi.ResourceOptions | None = None,
-        **blocks: Mapping[str, Any],
-    ) -> None:
-        settings = {
-            "target": target, "model": model, "name": name, "engine": engine, "hardware": hardware,
-            "context": context, "concurrency": concurrency, "minReplicas": min_replicas,
-            "maxReplicas": max_replicas, "paused": paused, "maxHourlyUsd": max_hourly_usd, "apiKey": api_key,
-            "previousApiKey": previous_api_key, "hfToken": hf_token, "auth": auth, "engineArgs": engine_args,
-            "engineEnv": engine_env, "fitCheck": fit_check, **blocks,
-        }  # fmt: skip
+    def __init__(self, resource_name: str, *, opts: pulumi.ResourceOptions | None = None, **settings: Any) -> None:
         try:
             spec = parse_settings(settings, default_name=resource_name)
         except SettingsError as error:
@@ -104,52 +73,50 @@ class Endpoint(pulumi.ComponentResource):
         target = find_target(spec.target)
         super().__init__("inferstack:index:Endpoint", name, None, opts)
         inside = pulumi.ResourceOptions(parent=self)
-        frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, sensitive, inside)
+        frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, target, sensitive, self)
         identity = Identity(PROVIDERS.identity, f"{name}-identity", spec, target.scope(spec), inside)
-        key = _checked_key("apiKey", spec.api_key) if spec.api_key else identity.generated_key
+        keys = _keys(spec, identity.generated_key)
+        retired = Keys(PROVIDERS.keys, f"{name}-keys", keys, inside).retired
 
-        def serve(facts_json: str, choice_json: str) -> Served:
-            facts, choice = (
-                ModelFacts.model_validate_json(facts_json),
-                Choice.model_validate_json(choice_json),
-            )
+        def serve(record: PlanRecord) -> Served:
+            facts, choice = record.model_facts, record.chosen
             pulumi.log.info("\n".join((summary(choice.plan), *facts.notes)), self)
             for warning in choice.warnings:
                 pulumi.log.warn(warning, self)
-            previous = spec.previous_api_key
             deployment = Deployment(
                 name, spec, facts, choice.plan, choice.fallbacks,
+                launches={hardware: launch.rendered for hardware, launch in record.by_hardware.items()},
                 id=identity.id,
-                api_key=key if spec.auth else None,
-                previous_api_key=_checked_key("previousApiKey", previous) if previous else None,
+                keys=keys,
+                retired_keys=retired,
                 hf_token=pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
                 opts=pulumi.ResourceOptions(parent=self, depends_on=[identity]),
                 providers=PROVIDERS,
                 scope=target.scope(spec),
                 sensitive=sensitive,
+                former=json.loads(record.former),
+                upgrading=frozen.upgrading,
             )  # fmt: skip
             try:
-                served = target.deploy(deployment)
+                return target.deploy(deployment)
             except InferstackError as error:
                 raise pulumi.RunError(str(error)) from None
-            return served
 
         # The plan is known at preview, so the resources made in this `apply` show there.
-        planned = pulumi.Output.unsecret(pulumi.Output.all(frozen.facts, frozen.choice))
-        served = planned.apply(lambda texts: serve(*texts))
-        chosen = planned.apply(lambda texts: Choice.model_validate_json(texts[1]).plan)
+        served = frozen.record.apply(serve)
+        chosen = frozen.record.apply(lambda record: record.chosen.plan)
 
         self.url = served.apply(lambda it: it.url)
         self.base_url = self.url.apply(lambda url: f"{url}/v1" if url else None)
         self.model_name = pulumi.Output.from_input(spec.name)
-        self.api_key = served.apply(lambda it: _key_of(it, key)) if spec.auth else pulumi.Output.from_input(None)
+        self.api_key = served.apply(lambda it: _key_of(it, keys[API_KEY])) if keys else pulumi.Output.from_input(None)
         self.reach = pulumi.Output.from_input(target.reach(spec))
         self.plan = served.apply(lambda it: chosen.apply(Plan.as_option) if it.plan is None else it.plan)
         self.predict_url = served.apply(lambda it: it.predict_url)
         self.ca_certificate = served.apply(lambda it: it.ca_certificate)
-        self.deployment = pulumi.Output.all(identity.id, chosen, served.apply(lambda it: it.locator)).apply(
-            lambda parts: _whereabouts(spec, *parts)
-        )
+        self.deployment = pulumi.Output.all(
+            identity.id, frozen.record, self.plan, served.apply(lambda it: it.locator)
+        ).apply(lambda parts: _whereabouts(spec, *parts))
         self._outputs = {
             "url": self.url, "baseUrl": self.base_url, "modelName": self.model_name, "apiKey": self.api_key,
             "reach": self.reach, "plan": self.plan, "predictUrl": self.predict_url,
@@ -158,9 +125,24 @@ class Endpoint(pulumi.ComponentResource):
         self.register_outputs(self._outputs)
 
 
-def _whereabouts(spec: Spec, deployment_id: str, plan: Plan, locator: dict[str, Any] | None) -> dict[str, Any]:
-    price = {"pausedUsdPerHour": plan.paused_usd_per_hour} if spec.paused else {}
-    return {"target": spec.target, "id": deployment_id, "paused": spec.paused, **price, **(locator or {})}
+def _whereabouts(spec: Spec, deployment_id: str, record: PlanRecord, option: Json, locator: Json | None) -> Json:
+    price = {"pausedUsdPerHour": record.chosen.plan.paused_usd_per_hour} if spec.paused else {}
+    launch = record.by_hardware[option["hardware"]]
+    stamp = {"version": launch.version, "digest": digest(launch.rendered)}
+    return {
+        "target": spec.target,
+        "id": deployment_id,
+        "paused": spec.paused,
+        "launch": stamp,
+        **price,
+        **(locator or {}),
+    }
+
+
+def _keys(spec: Spec, generated: pulumi.Output[str]) -> dict[str, pulumi.Output[str]]:
+    given = {API_KEY: spec.api_key, PREVIOUS_API_KEY: spec.previous_api_key}
+    chosen = {name: _checked_key(name, secret) for name, secret in given.items() if secret}
+    return {API_KEY: generated, **chosen} if spec.auth else {}
 
 
 def _key_of(served: Served, default: pulumi.Output[str]) -> pulumi.Output[str]:

@@ -6,10 +6,11 @@ Users' state names these classes, so none may move or be renamed. Each loads its
 from pulumi.dynamic import ResourceProvider
 
 from inferstack.cluster.target import ClusterTarget
+from inferstack.contract.abilities import Bills
 from inferstack.contract.deployment import Providers
 from inferstack.rented.target import RentedTarget
 from inferstack.resources.dynamic import Entry
-from inferstack.settings.parsing import parse_settings
+from inferstack.settings.parsing import spec_and_target
 from inferstack.targets import TARGETS
 
 
@@ -24,7 +25,42 @@ class PlanProvider(Entry):
     def lifecycle(self) -> ResourceProvider:
         from inferstack.resources.frozen_plan import PlanLifecycle
 
-        return PlanLifecycle(parse_settings)
+        return PlanLifecycle(spec_and_target)
+
+
+class KeysProvider(Entry):
+    def lifecycle(self) -> ResourceProvider:
+        from inferstack.resources.keys import KeysLifecycle
+
+        return KeysLifecycle()
+
+
+class AccountProvider(Entry):
+    def lifecycle(self) -> ResourceProvider:
+        from inferstack.resources.account import AccountLifecycle
+
+        return AccountLifecycle({name: it for name, it in TARGETS.items() if isinstance(it, Bills)})
+
+
+class ClusterProvider(Entry):
+    def lifecycle(self) -> ResourceProvider:
+        from inferstack.cluster.custody import CustodyLifecycle
+
+        return CustodyLifecycle()
+
+
+class NodePoolProvider(Entry):
+    def lifecycle(self) -> ResourceProvider:
+        from inferstack.targets.civo.pools import PoolLifecycle
+
+        return PoolLifecycle()
+
+
+class StrayPoolsProvider(Entry):
+    def lifecycle(self) -> ResourceProvider:
+        from inferstack.targets.civo.pools import StraysLifecycle
+
+        return StraysLifecycle()
 
 
 class LocalServerProvider(Entry):
@@ -79,6 +115,11 @@ class CertificateAuthorityProvider(Entry):
 PROVIDERS = Providers(
     identity=IdentityProvider(),
     plan=PlanProvider(),
+    keys=KeysProvider(),
+    account=AccountProvider(),
+    cluster=ClusterProvider(),
+    node_pool=NodePoolProvider(),
+    stray_pools=StrayPoolsProvider(),
     local_server=LocalServerProvider(),
     rented_machine=RentedMachineProvider(),
     rented_volume=RentedVolumeProvider(),

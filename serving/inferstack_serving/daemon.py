@@ -15,6 +15,7 @@ from typing import Any
 
 import uvloop
 
+from inferstack_serving.code import code_digest
 from inferstack_serving.gateway import Gateway
 from inferstack_serving.http_server import LOG_FORMAT, serve
 from inferstack_serving.launch import LaunchError, LaunchSpec
@@ -28,6 +29,8 @@ class _Control:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._fingerprint: str | None = None
+        # Read at the start: an upgrade changes the files under a running gateway.
+        self._code = code_digest()
         self._applying = asyncio.Lock()
         self._ordered = asyncio.Event()
 
@@ -63,7 +66,7 @@ class _Control:
                 except LaunchError as error:
                     return {"error": str(error)}
                 self._fingerprint = order["fingerprint"]
-        return {"ready": self._gateway.ready, "fingerprint": self._fingerprint}
+        return {"ready": self._gateway.ready, "fingerprint": self._fingerprint, "code": self._code}
 
 
 def main() -> None:

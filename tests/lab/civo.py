@@ -8,6 +8,8 @@ from aiohttp import web
 from tests.lab.kubelet_api import served
 
 TOKEN = "civo-token-of-the-lab"
+# A second key of the same account, and the key of an empty one.
+SECOND_TOKEN, OTHER_TOKEN = "second-civo-token", "civo-token-of-another-account"
 _PAGE = 2
 _REGIONS = ("LON1", "FRA1")
 _ALLOCATABLE = {
@@ -24,7 +26,8 @@ class _ApiError(Exception):
 class CivoCloud:
     """Every cluster in it is the lab's one control plane, and a pool's nodes join that. Both may be left out."""
 
-    def __init__(self, kube=None, kubelet=None):
+    def __init__(self, kube=None, kubelet=None, account_id="ours"):
+        self._account_id = account_id
         self._kube, self._kubelet, self._nodes = kube, kubelet, {}
         self.clusters, self.firewalls, self.networks = {}, {}, {}
         self.leaked_volumes = []
@@ -66,13 +69,15 @@ class CivoCloud:
     async def _handle(self, request):
         body = await request.json() if request.can_read_body else {}
         try:
-            if request.headers.get("Authorization") != f"bearer {TOKEN}":
+            token = request.headers.get("Authorization", "").removeprefix("bearer ")
+            if token not in (TOKEN, SECOND_TOKEN, OTHER_TOKEN):
                 raise _ApiError(401, "authentication_failed")
             region = body.get("region") or request.query.get("region")
             if region not in _REGIONS:
                 raise _ApiError(400, "region_unavailable")
             path = request.match_info["path"].removeprefix("kubernetes/").split("/")
-            reply = self._route(request.method, path, region, body, int(request.query.get("page", 1)))
+            account = CivoCloud(account_id="another") if token == OTHER_TOKEN else self
+            reply = account._route(request.method, path, region, body, int(request.query.get("page", 1)))
         except _ApiError as error:
             status, code = error.args
             return web.json_response({"code": code, "reason": code.replace("_", " ")}, status=status)
@@ -91,6 +96,8 @@ class CivoCloud:
         match method, path:
             case "GET", ["regions"]:
                 return [{"code": code} for code in _REGIONS]
+            case "GET", ["accounts"]:
+                return {"page": 1, "per_page": 20, "pages": 1, "items": [{"id": self._account_id}]}
             case "GET", ["clusters"]:
                 listed = here("clusters")
                 return {"page": page, "pages": -(-len(listed) // _PAGE), "items": listed[(page - 1) * _PAGE :][:_PAGE]}
@@ -106,8 +113,12 @@ class CivoCloud:
                 item = {"id": str(uuid.uuid4()), **body}
                 getattr(self, kind)[item["id"]] = item
                 return item
+            case "PUT", ["clusters", wanted, "pools", pool_id]:
+                pool = next(it for it in one("clusters", wanted)["pools"] if it["id"] == pool_id)
+                pool["count"] = body["count"]
+                return pool
             case "DELETE", ["clusters", wanted, "pools", pool_id]:
-                self._delete_pool(one("clusters", wanted), pool_id)
+                self.delete_pool(one("clusters", wanted), pool_id)
             case "DELETE", [kind, wanted]:
                 self._delete(kind, one(kind, wanted))
             case _:
@@ -124,7 +135,7 @@ class CivoCloud:
             self.add_pool(cluster, pool["size"], pool["count"])
         return cluster
 
-    def _delete_pool(self, cluster, pool_id):
+    def delete_pool(self, cluster, pool_id):
         if all(pool["id"] != pool_id for pool in cluster["pools"]):
             raise _ApiError(404, "database_cluster_pool_not_found")
         cluster["pools"] = [pool for pool in cluster["pools"] if pool["id"] != pool_id]

@@ -1,31 +1,60 @@
 """Answers for a model's pods and gateways in tests that run no engine."""
 
+import base64
+import re
 import ssl
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from aiohttp import web
 
 from tests.lab.kubelet_api import served
+from tests.lab.pods import Pretend
+from tests.support.engine_replies import engine_reply
 
 
 @contextmanager
-def answering(admits=lambda prefix, key: True, certified_by=None):
-    """Gives the port and the list of completions asked for. `certified_by` lends its certificate."""
+def answering(model, admits=lambda prefix, key: True, certified_by=None):
+    """Gives the port and the list of completions that were answered. `certified_by` lends its certificate."""
     asked = []
 
     async def handle(request):
         key = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not admits(request.match_info["prefix"], key):
+        prefix, route = re.fullmatch(r"(.*?)(/v1/.*|/\w*)", request.path).groups()
+        if not admits(prefix, key):
             return web.json_response({"error": {"message": "Unauthorized"}}, status=401)
-        if request.method == "GET":
-            return web.json_response({"data": [{"id": body["model"]} for body in asked[-1:]]})
-        asked.append(await request.json())
-        return web.json_response({"choices": [{"text": "Hello"}]})
+        body = await request.json() if request.can_read_body else None
+        status, reply = engine_reply(request.method, route, body, model)
+        asked.extend([body] if "choices" in reply else [])
+        return web.json_response(reply, status=status)
 
     app, tls = web.Application(), None
-    app.router.add_route("*", "/{prefix:.*}v1/{route}", handle)
+    app.router.add_route("*", "/{path:.*}", handle)
     if certified_by:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certified_by.certificate, certified_by.key)
     with served(app, tls) as port:
         yield port, asked
+
+
+@contextmanager
+def gateway_pods(kube, model):
+    """Gives `script(pod)`: a ready pod that takes the keys of the Secret which it names, as our gateway does."""
+    ports = {}
+
+    def keys_of(pod):
+        variables = pod["spec"]["containers"][0]["env"]
+        sources = [it["valueFrom"]["secretKeyRef"] for it in variables if "API_KEY" in it["name"]]
+        found = ((kube.find("v1", "Secret", pod["metadata"]["namespace"], it["name"]), it["key"]) for it in sources)
+        return [base64.b64decode(secret["data"][key]).decode() for secret, key in found if secret], bool(sources)
+
+    with ExitStack() as servers:
+
+        def script(pod):
+            if (uid := pod["metadata"]["uid"]) not in ports:
+                keys, has_key = keys_of(pod)
+                if has_key and not keys:
+                    return Pretend("starting")
+                ports[uid] = servers.enter_context(answering(model, lambda _, key: key in keys or not has_key))[0]
+            return Pretend(log="earlier\nsaid at ready", ports={8080: ports[uid]})
+
+        yield script

@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import yaml
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +92,41 @@ class Project:
 
     def up(self, *options, fails=False):
         return self.pulumi("up", "--yes", "--skip-preview", *options, fails=fails)
+
+    def killed_up(self, arm):
+        """Runs `up`. `arm` gets the function that kills it, and must see to it that it is called."""
+        command = self.command("up", "--yes", "--skip-preview")
+        assert self.run_until(command, arm) is None
+
+    def run_until(self, command, arm):
+        """`arm` gets a function that kills the command. Returns what it printed and its status, or None if killed."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
+        process = psutil.Popen(command, cwd=self.folder, env=self.environment, **options)
+
+        def kill():
+            for each in (process, *process.children(recursive=True)):
+                # A local server has a session of its own, and outlives the CLI.
+                with suppress(psutil.Error, ProcessLookupError):
+                    if os.getsid(each.pid) == os.getsid(0):
+                        each.kill()
+
+        arm(kill)
+        output = process.communicate(timeout=850)[0]
+        if process.returncode != -signal.SIGKILL:
+            return output, process.returncode
+        # A killed CLI leaves its lock behind.
+        self.pulumi("cancel", "--yes")
+        return None
+
+    def steps(self, *options):
+        """What a preview would do to anything but the stack, as (operation, last part of the type)."""
+        done = self._run(("preview", "--json", *options))
+        assert done.returncode == 0, done.stdout + done.stderr
+        found = ((it["op"], it["urn"].split("::")[2].rpartition(":")[2]) for it in json.loads(done.stdout)["steps"])
+        return [(op, kind) for op, kind in found if op != "same"]
+
+    def urn_of(self, kind):
+        return next(it["urn"] for it in self.resources() if it["type"].endswith(f":{kind}"))
 
     def preview(self, *options, fails=False):
         return self.pulumi("preview", *options, fails=fails)

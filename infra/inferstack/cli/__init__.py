@@ -14,6 +14,7 @@ from inferstack.cli.orphans import orphans
 from inferstack.cli.plan import plan
 from inferstack.cli.report import report
 from inferstack.cli.status import status
+from inferstack.cli.upgrade import upgrade
 from inferstack.errors import InferstackError
 
 app = typer.Typer(
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, plan, report, status, chat, connect, logs, bench, orphans):
+for command in (init, plan, report, status, chat, connect, logs, bench, upgrade, orphans):
     app.command()(command)
 
 

@@ -1,87 +1,119 @@
 """`inferstack orphans`"""
 
 import json
+import re
+import shlex
 import sys
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from inferstack.cli.options import Json, Stack
+from inferstack.errors import InferstackError, Mistake, Problem, SettingsError
 
 if TYPE_CHECKING:
     from inferstack.contract.operations import Marked
 
 
 def orphans(
+    deployments: Annotated[
+        list[str] | None, typer.Argument(metavar="[DEPLOYMENT]...", help="Only those with these deployment ids.")
+    ] = None,
     stack: Stack = None,
-    delete: Annotated[bool, typer.Option("--delete", help="Remove those of this deployment, after asking.")] = False,
+    target: Annotated[
+        str | None, typer.Option("--target", "-t", help="Search all of this target. Needs no stack and no state.")
+    ] = None,
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Remove those of the named deployments, or of this stack's, after asking.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List machines and volumes with inferstack's mark that this stack does not hold. Exits 1 if any remain.
+    """List what carries inferstack's mark and is in none of this project's stacks. Exits 1 if any remain.
 
-    Those of another deployment are never removed: they may be a teammate's production.
+    Another deployment's are removed only by its id: they may be another project's production.
 
     \b
-    inferstack orphans -s runpod-gpu
     inferstack orphans -s runpod-gpu --delete
+    inferstack orphans --target runpod
+    inferstack orphans --target runpod --delete 3f9a1c07be
     """
     from inferstack.cli.output import figure, print_table, total_price
-    from inferstack.live.stack import Holdings, operations_of
+    from inferstack.live.orphans import search
 
-    holdings = Holdings.load(stack)
-    found = {
-        item: operations
-        for operations in map(operations_of, holdings.places or [_place_in_stack_file(stack)])
-        for item in operations.marked()
-        if item.deployment_id != holdings.deployment_id or item.id not in holdings.resource_ids
-    }
-    ours = [item for item in found if item.deployment_id == holdings.deployment_id]
+    named, target = {_deployment_id(it) for it in deployments or ()}, target and _target_name(target)
+    if delete and target and not (named or stack):
+        raise InferstackError("--delete needs a deployment's id here. Run it without --delete to see the ids.")
+    result = search(stack, target)
+    for note in result.notes:
+        typer.echo(note, err=True)
+    found = [item for item in result.found if not named or item.deployment_id in named]
+    if delete and (absent := sorted(named - {item.deployment_id for item in found})):
+        why = "A stack holds all of it: use `pulumi destroy`" if absent[0] in result.held else "Check the id"
+        raise InferstackError(f"Deployment {absent[0]} has no orphans here, and nothing was removed. {why}.")
     if not as_json and found:
         rows = (
-            (it.kind, it.name, it.id, "this one" if it in ours else it.deployment_id, figure(it.usd_per_hour, 3))
+            (it.kind, it.name, it.id, it.deployment_id + " (this one)" * (it.deployment_id in result.own),
+             _age_text(it), figure(it.usd_per_hour, 3))
             for it in found
-        )
-        print_table(("Kind", "Name", "Id", "Deployment", "$/hour"), rows)
+        )  # fmt: skip
+        print_table(("Kind", "Name", "Id", "Deployment", "Age", "$/hour"), rows)
         typer.echo(f"Total: {total_price([item.usd_per_hour for item in found])}")
     elif not as_json:
         typer.echo("No orphans.")
-    removed = ours if delete and ours and (yes or _confirmed(len(ours))) else []
-    for item in removed:
-        found[item].remove(item)
+    chosen = [item for item in found if item.deployment_id in (named or result.own)]
+    removed = chosen if delete and chosen and (yes or _confirmed(len(chosen))) else []
+    for item in result.remove(removed):
         typer.echo(f"Removed {item.kind} {item.name}.", err=True)
-    if delete and len(ours) < len(found):
-        typer.echo("Those of other deployments stay. Destroy their stacks, or use the provider's console.", err=True)
     if as_json:
-        typer.echo(json.dumps({"orphans": [_entry(item, item in ours, item in removed) for item in found]}, indent=2))
-    if len(removed) < len(found):
+        entries = [_entry(item, item.deployment_id in result.own, item in removed) for item in found]
+        typer.echo(json.dumps({"orphans": entries}, indent=2))
+    if left := [item for item in found if item not in removed]:
+        where = [*(("--target", target) if target else ()), *(("-s", stack) if stack else ())]
+        command = shlex.join(["inferstack", "orphans", *where, "--delete", left[0].deployment_id])
+        typer.echo(f"To remove a deployment's, once you know that nobody uses it: {command}", err=True)
         raise typer.Exit(1)
 
 
+def _deployment_id(typed: str) -> str:
+    if not re.fullmatch("[0-9a-f]{10}", cleaned := typed.strip().lower()):
+        raise SettingsError([Problem("DEPLOYMENT", typed, "is not a deployment's id", "Use the listed ten hex digits")])
+    return cleaned
+
+
+def _target_name(typed: str) -> str:
+    from inferstack.targets import TARGET_NAMES
+    from inferstack.values import one_of
+
+    try:
+        return one_of(*TARGET_NAMES)(typed)
+    except Mistake as mistake:
+        raise SettingsError([Problem("--target", typed, mistake.reason, mistake.way_out)]) from None
+
+
 def _confirmed(count: int) -> bool:
-    typer.echo(
-        f"Remove the {count} of this deployment? A `pulumi up` in progress would lose its machine. [y/N] ",
-        err=True,
-        nl=False,
-    )
+    typer.echo(f"Remove these {count}? A `pulumi up` in progress would lose its machine. [y/N] ", err=True, nl=False)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _place_in_stack_file(stack: str | None) -> dict[str, str]:
-    """An empty state does not say where to look."""
-    from pathlib import Path
+def _age_seconds(item: "Marked") -> int | None:
+    try:
+        return max(0, round((datetime.now(UTC) - datetime.fromisoformat(item.created or "")).total_seconds()))
+    except (ValueError, TypeError):
+        return None
 
-    from inferstack.live.stack import run_pulumi
-    from inferstack.settings.stack_files import read_stack
-    from inferstack.targets import find_target
 
-    name = stack or run_pulumi("stack", "--show-name").stdout.strip()
-    spec = read_stack(Path(), name.rpartition("/")[2])
-    return {"target": spec.target, **find_target(spec.target).scope(spec)}
+def _age_text(item: "Marked") -> str | None:
+    if (seconds := _age_seconds(item)) is None:
+        return None
+    minutes, hours = seconds // 60, seconds // 3600
+    return f"{minutes} min" if hours < 2 else f"{hours} h" if hours < 48 else f"{hours // 24} days"
 
 
 def _entry(item: "Marked", ours: bool, removed: bool) -> dict[str, Any]:
     return {
         "kind": item.kind, "id": item.id, "name": item.name, "deploymentId": item.deployment_id,
-        "thisDeployment": ours, "usdPerHour": item.usd_per_hour, "removed": removed,
+        "thisDeployment": ours, "usdPerHour": item.usd_per_hour, "createdAt": item.created,
+        "ageSeconds": _age_seconds(item), "removed": removed,
     }  # fmt: skip

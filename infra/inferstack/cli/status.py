@@ -50,6 +50,9 @@ def status(
         for entry in entries:
             if entry["reason"]:
                 typer.echo(printable(f"{entry['stack']}: {entry['reason']}"))
+            if entry["outdated"]:
+                command = f"inferstack upgrade -s {entry['stack']}"
+                typer.echo(printable(f"{entry['stack']}: its launch is outdated. `{command}` renders it anew."))
         if not stack:
             typer.echo(f"Total: {total_price(prices)}")
     if not all(entry["healthy"] for entry in entries):

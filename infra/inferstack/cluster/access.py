@@ -42,6 +42,10 @@ def find_access(kubeconfig: str | None = None, context: str | None = None, serve
     return Access(kubeconfig, chosen, servers[chosen], contexts[chosen].get("namespace") or "default")
 
 
+def has_kubeconfig() -> bool:
+    return _paths(None) != []
+
+
 def _paths(kubeconfig: str | None) -> list[Path] | None:
     if kubeconfig and ("\n" in kubeconfig or kubeconfig.startswith("{")):
         return None

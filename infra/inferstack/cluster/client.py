@@ -1,5 +1,6 @@
 """The Kubernetes API as plain dictionaries. The official client supplies the login and port forwarding."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,13 @@ from inferstack.web import Session, json_of
 class Kind:
     api_version: str
     plural: str
+
+    @classmethod
+    def of(cls, api_version: str, kind: str) -> "Kind":
+        name = kind.lower()
+        return cls(
+            api_version, f"{name}es" if name.endswith("s") else f"{name[:-1]}ies" if name.endswith("cy") else f"{name}s"
+        )
 
     @property
     def group(self) -> str:
@@ -41,6 +49,7 @@ SERVICES = Kind("v1", "services")
 NAMESPACES = Kind("v1", "namespaces")
 CONFIG_MAPS = Kind("v1", "configmaps")
 CLAIMS = Kind("v1", "persistentvolumeclaims")
+JOBS = Kind("batch/v1", "jobs")
 DEPLOYMENTS = Kind("apps/v1", "deployments")
 
 
@@ -76,6 +85,24 @@ class Cluster:
         reply = self.request("DELETE", kind.path(namespace, name), (404,), params={"propagationPolicy": "Background"})
         if reply.ok:
             self._object(reply)
+
+    def visible(
+        self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = ""
+    ) -> list[Manifest] | None:
+        """None if this user may not list them."""
+        try:
+            return self.items(kind, namespace, labels, fields)
+        except RefusedError as refusal:
+            if refusal.status != 403:
+                raise
+            return None
+
+    def apply(self, manifest: Manifest, manager: str) -> Manifest:
+        """Server-side, and taking back fields that somebody else has changed."""
+        metadata = manifest["metadata"]
+        path = Kind.of(manifest["apiVersion"], manifest["kind"]).path(metadata.get("namespace"), metadata["name"])
+        headers, query = {"Content-Type": "application/apply-patch+yaml"}, {"fieldManager": manager, "force": "true"}
+        return self._object(self.request("PATCH", path, data=json.dumps(manifest), headers=headers, params=query))
 
     def serves(self, kind: Kind) -> bool:
         """From API discovery, which every user may read."""

@@ -3,16 +3,18 @@
 import base64
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pulumi
 
 from inferstack.cluster.build_context import staged_context
-from inferstack.cluster.connection import Connection
+from inferstack.cluster.connection import Connection, if_known
 from inferstack.cluster.lease import LIFETIME_TAG, Lease
-from inferstack.cluster.names import digest, object_name, owner_labels
+from inferstack.cluster.names import object_name, owner_labels
+from inferstack.cluster.placed import Placed
 from inferstack.cluster.settings import ImageSettings
 from inferstack.contract.deployment import Deployment
+from inferstack.records import Json, digest
 
 _DOCKER_HUB = "https://index.docker.io/v1/"
 
@@ -30,28 +32,39 @@ def image_needs(block: ImageSettings, target: str) -> list[str]:
     return needs
 
 
-def serving_image(
-    deployment: Deployment, block: ImageSettings, folder: str, build_args: Mapping[str, str] | None = None
-) -> pulumi.Output[str]:
-    """The user's `image`, or the digest reference of images/`folder` as built and pushed."""
+def serving_image(deployment: Deployment, block: ImageSettings, folder: str) -> pulumi.Output[str]:
+    """The launch's reference, or the digest reference of its files as built and pushed."""
     if block.is_temporary:
         pulumi.log.warn(
             "The image is on ttl.sh: anyone can pull it, and it is gone after 24 hours. From then on a new pod cannot "
             f"start until it is pushed again. For anything but a trial, set {deployment.spec.target}.registry.",
             deployment.opts.parent,
         )
-    if block.image:
-        return pulumi.Output.from_input(block.image)
+    frozen = deployment.launch["image"]
+    if block.image or not block.is_temporary:
+        return pulumi.Output.from_input(frozen.get("reference") or _built(deployment, block, folder, frozen["files"]))
 
+    repository = deployment.id.apply(lambda mark: f"{block.registry}/inferstack-{folder}-{mark}")
+    pushed_to = pulumi.Output.concat(repository, Lease(deployment, repository).push.apply(lambda it: f"-{int(it)}"))
+
+    def reference(current: str | None) -> pulumi.Input[str]:
+        # Format 1 kept no files, so its image serves until it expires.
+        if current and frozen.get("reference", "").startswith(f"{current}@"):
+            return str(frozen["reference"])
+        return _built(deployment, block, folder, frozen["files"], pushed_to.apply(lambda it: f"{it}:{LIFETIME_TAG}"))
+
+    return if_known(pushed_to).apply(reference)
+
+
+def _built(
+    deployment: Deployment, block: ImageSettings, folder: str, files: Json, name: pulumi.Input[str] | None = None
+) -> pulumi.Output[str]:
     import pulumi_docker as docker
 
-    context, content = staged_context(folder)
-    arguments = {**({"BASE_IMAGE": block.base_image} if block.base_image else {}), **(build_args or {})}
-    name: pulumi.Input[str] = f"{block.registry}/inferstack-{folder}:{digest([content, arguments], 16)}"
-    if block.is_temporary:
-        repository = deployment.id.apply(lambda mark: f"{block.registry}/inferstack-{folder}-{mark}")
-        lease = Lease(deployment, repository)
-        name = pulumi.Output.concat(repository, lease.push.apply(lambda push: f"-{int(push)}:{LIFETIME_TAG}"))
+    context = staged_context(folder, files)
+    arguments = {"BASE_IMAGE": block.base_image} if block.base_image else {}
+    if name is None:
+        name = f"{block.registry}/inferstack-{folder}:{digest([files, arguments], 16)}"
     login = None
     if block.registry_password:
         login = docker.RegistryArgs(
@@ -70,7 +83,7 @@ def serving_image(
 
 
 def pull_secrets(
-    deployment: Deployment, connection: Connection, block: ImageSettings, after: Sequence[pulumi.Resource] = ()
+    deployment: Deployment, connection: Connection, block: ImageSettings, after: Sequence[pulumi.Resource | Placed] = ()
 ) -> list[pulumi.Input[str]]:
     """Names for `imagePullSecrets`. With `pullSecret`, the login that may push stays out of the cluster."""
     if block.pull_secret:
@@ -83,11 +96,13 @@ def pull_secrets(
         return json.dumps({"auths": {server: {"auth": base64.b64encode(f"{user}:{password}".encode()).decode()}}})
 
     manifest = {
+        "apiVersion": "v1",
+        "kind": "Secret",
         "metadata": {"namespace": connection.namespace, "labels": deployment.id.apply(owner_labels)},
         "type": "kubernetes.io/dockerconfigjson",
         "stringData": {".dockerconfigjson": pulumi.Output.secret(block.registry_password.value).apply(docker_config)},
     }
-    secret = connection.apply(f"{object_name(deployment.name)}-pull", "v1", "Secret", manifest, depends_on=list(after))
+    secret = connection.apply(f"{object_name(deployment.name)}-pull", manifest, after)
     return [secret.object_name]
 
 

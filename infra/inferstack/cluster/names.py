@@ -1,19 +1,15 @@
 """Names, labels and text as Kubernetes wants them."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
+
+from inferstack.records import digest
 
 Manifest = dict[str, Any]
 
 DEPLOYMENT_LABEL = "inferstack/deployment"
 REVISION_LABEL = "inferstack/revision"
-
-
-def digest(value: object, length: int = 10) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
 def object_name(name: str, limit: int = 40) -> str:

@@ -8,10 +8,11 @@ from typing import ClassVar
 from urllib.parse import urlsplit
 
 from inferstack.cluster.access import Access, find_access
-from inferstack.cluster.client import CLAIMS, PODS, Cluster, Kind
+from inferstack.cluster.client import CLAIMS, PODS, SECRETS, Cluster, Kind
 from inferstack.cluster.diagnosis import activity, is_leaving, is_ready, trouble_of
 from inferstack.cluster.forward import forwarded
 from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig
+from inferstack.cluster.objects import sweep
 from inferstack.contract.operations import Marked, Operations, Replicas
 from inferstack.errors import InferstackError
 
@@ -78,10 +79,26 @@ class ClusterOperations(Operations):
     def marked(self) -> list[Marked]:
         found = []
         for label, kind in self.kinds.items():
-            for item in self.cluster.items(kind, self.namespace, DEPLOYMENT_LABEL):
-                name, owner = item["metadata"]["name"], item["metadata"]["labels"][DEPLOYMENT_LABEL]
-                found.append(Marked(label, f"{self.namespace}/{name}", name, owner, None))
+            for metadata in (item["metadata"] for item in self._with_mark(kind) if not is_leaving(item)):
+                name, owner = metadata["name"], metadata["labels"][DEPLOYMENT_LABEL]
+                found.append(
+                    Marked(label, f"{metadata['namespace']}/{name}", name, owner, None, metadata["creationTimestamp"])
+                )
         return found
+
+    def leftovers(self) -> set[str]:
+        return {item["metadata"]["labels"][DEPLOYMENT_LABEL] for item in self._with_mark(SECRETS)}
+
+    def remove_leftovers(self, deployment_id: str) -> None:
+        secrets = [item["metadata"] for item in self._with_mark(SECRETS)]
+        ours = {it["namespace"] for it in secrets if it["labels"][DEPLOYMENT_LABEL] == deployment_id}
+        for namespace in ours | {self.namespace}:
+            sweep(self.cluster, namespace, deployment_id, ())
+
+    def _with_mark(self, kind: Kind) -> list[Manifest]:
+        """In every namespace, unless one is named or this user has only one."""
+        everywhere = None if "namespace" in self.locator else self.cluster.visible(kind, None, DEPLOYMENT_LABEL)
+        return self.cluster.items(kind, self.namespace, DEPLOYMENT_LABEL) if everywhere is None else everywhere
 
     def remove(self, item: Marked) -> None:
         self.cluster.delete(self.kinds[item.kind], item.id.partition("/")[0], item.name)

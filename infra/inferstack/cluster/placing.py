@@ -1,14 +1,26 @@
-"""Applies rendered manifests in a namespace, under the deployment's mark."""
+"""Applies rendered manifests in a namespace, under the deployment's mark, and waits for what they start."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pulumi
+from pulumi import dynamic
 
-from inferstack.cluster.connection import Connection, Object
+from inferstack.cluster.connection import Connection
 from inferstack.cluster.names import Manifest, object_name, owner_labels
-from inferstack.contract.deployment import Deployment
+from inferstack.cluster.placed import Placed
+from inferstack.cluster.readiness import ReadinessInputs
+from inferstack.cluster.waiting import Watch
+from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY, Deployment
+from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE
+
+_SECONDS_TO_STOP = 600
+
+
+class Readiness(dynamic.Resource, module="inferstack", name="KubernetesReadiness"):
+    # What the watch returned with `Ready`.
+    found: pulumi.Output[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -18,28 +30,79 @@ class Placer:
     # From the check of the prerequisites, so that nothing is made in a cluster that fails it.
     namespace: pulumi.Output[str]
 
-    def place(self, role: str, manifest: Manifest, after: Sequence[pulumi.Resource] = (), **options: Any) -> Object:
-        """Any field but `apiVersion` and `kind` may be an `Output`. Without a name, Pulumi makes one from `role`."""
+    def place(
+        self, role: str, manifest: Manifest, after: Sequence[pulumi.Resource | Placed] = (), **options: Any
+    ) -> Placed:
+        """Without a name in the manifest, Pulumi makes one from `role`."""
+        return self.place_as(f"{object_name(self.deployment.name)}-{role}", manifest, after, **options)
+
+    def place_as(
+        self, resource_name: str, manifest: Manifest, after: Sequence[pulumi.Resource | Placed] = (), **options: Any
+    ) -> Placed:
         given = pulumi.Output.from_input(manifest.get("metadata", {}))
         labels = pulumi.Output.all(given, self.deployment.id).apply(
             lambda it: {**it[0].get("labels", {}), **owner_labels(it[1])}
         )
         metadata = given.apply(lambda it: {**it, "namespace": self.namespace, "labels": labels})
-        return self.connection.apply(
-            f"{object_name(self.deployment.name)}-{role}",
-            manifest["apiVersion"],
-            manifest["kind"],
-            {**manifest, "metadata": metadata},
-            depends_on=list(after),
-            **options,
-        )
+        return self.connection.apply(resource_name, {**manifest, "metadata": metadata}, after, **options)
 
-    def hub_token(self) -> Object | None:
+    def hub_token(self) -> Placed | None:
         """A new token is a new Secret with a new name, so what failed with the old one is started again."""
         if self.deployment.hf_token is None:
             return None
         secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"HF_TOKEN": self.deployment.hf_token}}
         return self.place("hub-token", secret)
+
+    def await_step(self, role: str, workload: Placed, watch: type[Watch], seconds: float) -> Readiness:
+        return self._readiness(role, seconds, **_awaiting(workload, watch), objects=None)
+
+    def await_reply(
+        self,
+        workload: Placed,
+        watch: type[Watch],
+        options: Mapping[str, pulumi.Input[Any]],
+        seconds: float,
+        keys: Mapping[str, pulumi.Output[str]],
+    ) -> Readiness:
+        """The last step. It answers for every object that has been placed."""
+        secrets = {"keys": pulumi.Output.secret(dict(keys)), "retired_keys": self.deployment.retired_keys}
+        return self._readiness(
+            "ready", seconds, **_awaiting(workload, watch), **secrets, options=options, objects=self._declared()
+        )
+
+    def await_pause(self, name: str, pod_selector: str) -> Readiness:
+        """Likewise, while paused."""
+        return self._readiness(
+            "ready", _SECONDS_TO_STOP, name=name, options={"pods": pod_selector}, objects=self._declared()
+        )
+
+    def _declared(self) -> pulumi.Output[list[Any]]:
+        return pulumi.Output.secret([item.declared() for item in self.connection.placed])
+
+    def _readiness(self, role: str, seconds: float, **fields: Any) -> Readiness:
+        deployment, connection = self.deployment, self.connection
+        inputs = ReadinessInputs.inputs(
+            **{**connection.whereabouts(), "namespace": self.namespace},
+            **fields,
+            cluster_uid=connection.cluster_uid,
+            target=deployment.spec.target,
+            model_name=deployment.spec.name,
+            hf_token=deployment.hf_token,
+            timeout_seconds=seconds,
+        )
+        inputs |= {"blind": connection.blind, "found": None}
+        return Readiness(deployment.providers.readiness, f"{deployment.name}-{role}", inputs, deployment.opts)
+
+
+def _awaiting(workload: Placed, watch: type[Watch]) -> dict[str, Any]:
+    version = workload.metadata.apply(lambda it: f"{it.get('uid')}/{int(it.get('generation') or 0)}")
+    return {"watch": watch.__name__, "name": pulumi.Output.unsecret(workload.object_name), "version": version}
+
+
+def key_variables(deployment: Deployment) -> dict[str, pulumi.Output[str]]:
+    """As the gateway reads them from a Secret."""
+    variables = {API_KEY: API_KEY_VARIABLE, PREVIOUS_API_KEY: PREVIOUS_API_KEY_VARIABLE}
+    return {variables[name]: key for name, key in deployment.keys.items()}
 
 
 def token_needs(deployment: Deployment) -> list[str]:

@@ -19,6 +19,8 @@ class Need:
 
 
 _TO_WAIT = (Need(PODS, ["list"]), Need(Kind("v1", "pods/log"), ["get"]), Need(EVENTS, ["list"]))
+# For asking the model in its pod.
+TUNNEL = Need(Kind("v1", "pods/portforward"), ["get", "create"])
 
 
 def missing(cluster: Cluster, namespace: str, needs: Iterable[Need], namespace_setting: str) -> Iterator[str]:

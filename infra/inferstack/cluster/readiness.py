@@ -1,56 +1,69 @@
-"""The resource that makes `up` wait. Pulumi's own waiting passes on a stale `Ready` and cannot fail early."""
+"""The resource that makes `up` tell the truth about a cluster.
+
+Pulumi's own waiting passes on a stale `Ready` and cannot fail early, and its provider never looks at an object that
+the program has not changed. This one puts the objects back, waits for a reply, and removes what is not declared.
+"""
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
 import pulumi
 from pulumi import dynamic
+from pydantic import Field
 
-from inferstack.cluster.access import find_access
-from inferstack.cluster.client import Cluster
+from inferstack.cluster.client import PODS, Cluster, Kind
+from inferstack.cluster.custody import Whereabouts
+from inferstack.cluster.diagnosis import is_leaving
+from inferstack.cluster.names import Manifest, dig
+from inferstack.cluster.objects import Declared, differences, restore, strays
 from inferstack.cluster.target import ClusterTarget
-from inferstack.cluster.waiting import Watch, wait
-from inferstack.resources.dynamic import Properties
+from inferstack.cluster.waiting import Ready, Verdict, Waiting, Watch, wait
+from inferstack.contract.account import is_trusted
+from inferstack.probe import Probe
+from inferstack.records import FORMAT, Json, Record
+from inferstack.resources import this_run
+from inferstack.resources.dynamic import Properties, has_unknown
+from inferstack.values import MASK
 
-if TYPE_CHECKING:
-    from inferstack.cluster.connection import Connection, Object
 
-_COMPARED = ("server", "namespace", "name", "version", "options")
+class ReadinessInputs(Whereabouts):
+    target: str
+    # The name of one of the target's watches. None while paused, when `options.pods` selects what must go.
+    watch: str | None = None
+    name: str
+    # Of the workload. Going back to the last good settings after a failed update changes nothing else here.
+    version: str = ""
+    options: Json = Field(default_factory=dict)
+    model_name: str
+    keys: dict[str, str] = Field(default_factory=dict, repr=False)
+    retired_keys: list[str] = Field(default_factory=list, repr=False)
+    hf_token: str | None = Field(default=None, repr=False)
+    # All that the deployment declares. None for a wait on the way there.
+    objects: list[Declared] | None = Field(default=None, repr=False)
+    timeout_seconds: float
+
+    @property
+    def awaited(self) -> str:
+        return json.dumps(
+            [self.server, self.namespace, self.watch, self.name, self.version, self.options], sort_keys=True
+        )
 
 
-class Readiness(dynamic.Resource, module="inferstack", name="KubernetesReadiness"):
+class ReadinessState(Record):
+    awaited: str = ""
     # What the watch returned with `Ready`.
-    found: pulumi.Output[dict[str, Any]]
+    found: Json = Field(default_factory=dict)
+    versions: dict[str, str] = Field(default_factory=dict)
 
-    def __init__(
-        self,
-        name: str,
-        connection: "Connection",
-        workload: "Object",
-        watch: type[Watch],
-        options: Mapping[str, pulumi.Input[Any]],
-        timeout_seconds: float,
-        opts: pulumi.ResourceOptions,
-        secrets: Mapping[str, pulumi.Input[str] | None] | None = None,
-    ) -> None:
-        """The watch gets `secrets` among its options; errors mask them."""
-        props = {
-            "kubeconfig": connection.kubeconfig,
-            "context": connection.context,
-            "server": connection.server,
-            "namespace": connection.namespace,
-            "name": pulumi.Output.unsecret(workload.object_name),
-            # Going back to the last good settings after a failed update changes nothing else here.
-            "version": workload.metadata.apply(lambda it: f"{it.get('uid')}/{int(it.get('generation') or 0)}"),
-            "target": connection.deployment.spec.target,
-            "watch": watch.__name__,
-            "options": options,
-            "secrets": pulumi.Output.secret(secrets or {}),
-            "timeoutSeconds": timeout_seconds,
-            "found": None,
-        }
-        super().__init__(connection.deployment.providers.readiness, name, props, opts)
+
+class PausedWatch(Watch):
+    def pod_selector(self) -> None:
+        return None
+
+    def look(self, pods: list[Manifest]) -> Verdict:
+        listed = self.cluster.items(PODS, self.namespace, self.options["pods"])
+        left = [it for it in listed if not is_leaving(it) and dig(it, "status", "phase") not in ("Succeeded", "Failed")]
+        return Waiting(f"{len(left)} pod(s) to stop") if left else Ready()
 
 
 class ReadinessLifecycle(dynamic.ResourceProvider):
@@ -58,29 +71,84 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
         self._targets = targets
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=olds.get("awaited") != _awaited(news))
+        old = ReadinessState.read(olds)
+        if news.get("blind") or old.format < FORMAT or has_unknown(news):
+            return dynamic.DiffResult(changes=not news.get("blind"))
+        new = ReadinessInputs.read(news)
+        if old.awaited != new.awaited or _whereabouts(Whereabouts.read(olds)) != _whereabouts(new):
+            return dynamic.DiffResult(changes=True)
+        this_run.declared.add(_place(new))
+        troubles = self._troubles(old, new)
+        if troubles:
+            pulumi.log.warn(_masked(new, f"{'; '.join(troubles)}. `pulumi up` mends that, or says why it cannot."))
+        return dynamic.DiffResult(changes=bool(troubles))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(f"{props['namespace']}/{props['name']}", _waited(self._targets, props))
+        return dynamic.CreateResult(f"{props['namespace']}/{props['name']}", self._converged(props))
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_waited(self._targets, news))
+        return dynamic.UpdateResult(self._converged(news))
+
+    def delete(self, _id: str, props: Properties) -> None:
+        """It goes before the objects, which Pulumi's provider would not find in another cluster, and so forget."""
+        if ReadinessState.read(props).format >= FORMAT:
+            old = Whereabouts.read(props)
+            if _place(old) not in this_run.declared and not is_trusted(old.deployment_id):
+                old.cluster()
+
+    def _troubles(self, old: ReadinessState, new: ReadinessInputs) -> list[str]:
+        cluster = new.cluster()
+        found = list(differences(cluster, new.objects or (), old.versions))
+        found += [f"an interrupted run left {name} among the {kind.plural}" for kind, name in _strays(cluster, new)]
+        if found:
+            return found
+        watch = self._watch(cluster, new, may_wake=False)
+        verdict = watch.look(watch.pods())
+        if isinstance(verdict, Ready):
+            return [] if verdict.outputs.get("url") == old.found.get("url") else [f"{new.name} has a new URL"]
+        return [f"{new.name} is waiting for {verdict.reason}" if isinstance(verdict, Waiting) else verdict.reason]
+
+    def _converged(self, props: Properties) -> Properties:
+        new = ReadinessInputs.read(props)
+        cluster = new.cluster()
+        this_run.declared.add(_place(new))
+        versions = restore(cluster, new.objects or ())
+        # While they serve, the old pods may need what is no longer declared.
+        if new.watch is None:
+            _remove_strays(cluster, new)
+        watch = self._watch(cluster, new, may_wake=True)
+        found = wait(watch, new.timeout_seconds, lambda line: print(_masked(new, line), flush=True))
+        _remove_strays(cluster, new)
+        return _whereabouts(new) | ReadinessState(awaited=new.awaited, found=found, versions=versions).stored()
+
+    def _watch(self, cluster: Cluster, new: ReadinessInputs, may_wake: bool) -> Watch:
+        kinds = {kind.__name__: kind for kind in self._targets[new.target].watches()}
+        probe = Probe(new.model_name, list(new.keys.values()), new.retired_keys)
+        return (kinds[new.watch] if new.watch else PausedWatch)(
+            cluster, new.namespace, new.name, new.options, probe, may_wake
+        )
 
 
-def _awaited(props: Properties) -> str:
-    # What a preview cannot know is no JSON, and counts as a change.
-    return json.dumps({key: props.get(key) for key in _COMPARED}, sort_keys=True, default=repr)
+def _whereabouts(record: Whereabouts) -> Json:
+    return Whereabouts.read(record.stored()).stored()
 
 
-def _waited(targets: Mapping[str, ClusterTarget], props: Properties) -> Properties:
-    cluster = Cluster(find_access(props.get("kubeconfig"), props["context"], props["server"]))
-    secrets = props.get("secrets") or {}
-    kind = next(it for it in targets[props["target"]].watches() if it.__name__ == props["watch"])
-    watch = kind(cluster, props["namespace"], props["name"], {**(props.get("options") or {}), **secrets})
+def _place(record: Whereabouts) -> object:
+    return "readiness", record.deployment_id, record.server
 
-    def say(line: str) -> None:
-        for secret in filter(None, secrets.values()):
-            line = line.replace(secret, "[secret]")
-        print(line, flush=True)
 
-    return {"awaited": _awaited(props), "found": wait(watch, props["timeoutSeconds"], say)}
+def _strays(cluster: Cluster, new: ReadinessInputs) -> list[tuple[Kind, str]]:
+    if new.objects is None:
+        return []
+    return strays(cluster, new.namespace, new.deployment_id, new.workload_kinds, new.objects)
+
+
+def _remove_strays(cluster: Cluster, new: ReadinessInputs) -> None:
+    for kind, name in _strays(cluster, new):
+        cluster.delete(kind, new.namespace, name)
+
+
+def _masked(new: ReadinessInputs, line: str) -> str:
+    for secret in filter(None, (*new.keys.values(), new.hf_token)):
+        line = line.replace(secret, MASK)
+    return line

@@ -10,6 +10,7 @@ from inferstack.cluster.client import PODS, Cluster, UnreachableError
 from inferstack.cluster.diagnosis import Trouble, activity, events_of, evidence, is_leaving, is_ready, trouble_of
 from inferstack.cluster.names import Manifest, dig
 from inferstack.errors import InferstackError
+from inferstack.probe import Probe
 
 _POLL_SECONDS = 1.0
 _REPEAT_SECONDS = 20
@@ -51,11 +52,22 @@ class Watch(ABC):
     # How long a trouble that may pass by itself is put up with.
     patience_seconds: float = 90
 
-    def __init__(self, cluster: Cluster, namespace: str, name: str, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        namespace: str,
+        name: str,
+        options: Mapping[str, Any],
+        probe: Probe,
+        may_wake: bool = True,
+    ) -> None:
         self.cluster = cluster
         self.namespace = namespace
         self.name = name
         self.options = options
+        self.probe = probe
+        # False for a look at what should need no change: a model that has scaled to zero is left asleep.
+        self.may_wake = may_wake
 
     @abstractmethod
     def pod_selector(self) -> str | None:
@@ -64,6 +76,12 @@ class Watch(ABC):
     @abstractmethod
     def look(self, pods: list[Manifest]) -> Verdict:
         """Called about once a second. The place for a real completion too, before it says `Ready`."""
+
+    def pods(self) -> list[Manifest]:
+        labels = self.pod_selector()
+        return (
+            [pod for pod in self.cluster.items(PODS, self.namespace, labels) if not is_leaving(pod)] if labels else []
+        )
 
 
 def wait(watch: Watch, timeout_seconds: float, say: Callable[[str], None]) -> dict[str, Any]:
@@ -100,10 +118,7 @@ class _Wait:
 
     def _look(self) -> Ready | Waiting:
         watch = self._watch
-        labels = watch.pod_selector()
-        pods = (
-            [pod for pod in watch.cluster.items(PODS, watch.namespace, labels) if not is_leaving(pod)] if labels else []
-        )
+        pods = watch.pods()
         self._pod = next((pod for pod in pods if not is_ready(pod)), None)
         verdict = watch.look(pods)
         if isinstance(verdict, Ready):

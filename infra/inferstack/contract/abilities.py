@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
+from inferstack.contract.account import Account
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel, StoredModel
 from inferstack.spec import Spec
@@ -48,3 +49,13 @@ class Sweeps(ABC):
     @abstractmethod
     def sweep(self, deployment_id: str, scope: Mapping[str, str]) -> None:
         """Removes all that carries the id, whether or not the state knows it."""
+
+
+class Bills(Sweeps):
+    """Makes things in a cloud account."""
+
+    @abstractmethod
+    def account_kind(self) -> type[Account]: ...
+
+    @abstractmethod
+    def account(self, scope: Mapping[str, str]) -> Account: ...

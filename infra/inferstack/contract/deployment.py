@@ -1,5 +1,6 @@
 """What a target's `deploy` function takes and returns."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,9 +9,13 @@ from pulumi.dynamic import ResourceProvider
 
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
+from inferstack.records import Json
 from inferstack.spec import Spec
 
 Value = TypeVar("Value")
+# Names in `Deployment.keys`.
+API_KEY = "apiKey"
+PREVIOUS_API_KEY = "previousApiKey"
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,11 @@ class Providers:
 
     identity: ResourceProvider
     plan: ResourceProvider
+    keys: ResourceProvider
+    account: ResourceProvider
+    cluster: ResourceProvider
+    node_pool: ResourceProvider
+    stray_pools: ResourceProvider
     local_server: ResourceProvider
     rented_machine: ResourceProvider
     rented_volume: ResourceProvider
@@ -36,11 +46,14 @@ class Deployment:
     facts: ModelFacts
     plan: Plan
     fallbacks: tuple[Plan, ...]
+    # What the target rendered for the plan and for each fallback, by hardware, as the state has frozen it.
+    launches: Mapping[str, Json]
     # Ten hex digits that mark all that this deployment makes. Unknown at the first preview.
     id: pulumi.Output[str]
-    # Secrets. `api_key` is None when `auth` is false.
-    api_key: pulumi.Output[str] | None
-    previous_api_key: pulumi.Output[str] | None
+    # Secrets, by name, with the `apiKey` output's first. Empty when `auth` is false.
+    keys: Mapping[str, pulumi.Output[str]]
+    # Secret: keys that it had before, or that an interrupted run may have given it.
+    retired_keys: pulumi.Input[Sequence[str]]
     hf_token: pulumi.Output[str] | None
     # For every resource: the endpoint is the parent, and the identity outlives it.
     opts: pulumi.ResourceOptions
@@ -48,6 +61,14 @@ class Deployment:
     scope: dict[str, str]
     # The user made `model`, `engineArgs` or `engineEnv` a secret.
     sensitive: bool = False
+    # Of a deployment that format 1 made in this place: its `deployment` output, and the `ids` of its resources.
+    former: Json | None = None
+    # The user ran `inferstack upgrade`.
+    upgrading: bool = False
+
+    @property
+    def launch(self) -> Json:
+        return self.launches[self.plan.hardware]
 
     def guarded(self, value: Value) -> pulumi.Input[Value]:
         """For an input that carries the model's address or the engine's arguments and variables."""

@@ -25,13 +25,15 @@ class Marked:
     name: str
     deployment_id: str
     usd_per_hour: float | None
+    # ISO 8601, where the provider tells it.
+    created: str | None = None
 
 
 class Operations(ABC):
     """Failures are raised as `InferstackError`."""
 
     def __init__(self, locator: Mapping[str, Any]) -> None:
-        """`locator` is the stack's `deployment` output; only `target` is in it after a failed first `up`."""
+        """`locator` is the stack's `deployment` output; `orphans` may know only `target` and a scope."""
         self.locator = locator
 
     @abstractmethod
@@ -45,8 +47,20 @@ class Operations(ABC):
         """A root URL that works from this machine while the context is open. Port 0 is any free one."""
         return nullcontext(url)
 
+    def has_outdated_gateway(self) -> bool:
+        """Whether what runs has older code than its launch would get today."""
+        return False
+
     def marked(self) -> list[Marked]:
         return []
+
+    def leftovers(self) -> set[str]:
+        """The ids of the deployments that have something here which is free, such as a stored secret."""
+        return set()
+
+    def remove_leftovers(self, deployment_id: str) -> None:
+        """For a deployment that no stack holds, once its marked things are gone."""
+        return
 
     def remove(self, item: Marked) -> None:
         raise NotImplementedError(f"{type(self).__name__} lists nothing to remove")

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.errors import Problem
 from inferstack.plan import Plan
 from inferstack.planning.terms import Terms
+from inferstack.records import Json
 from inferstack.spec import Engine, Reach, Spec
 from inferstack.values import Settings
 
@@ -40,6 +42,21 @@ class Target(ABC):
 
     def terms(self, spec: Spec) -> Terms:
         return Terms()
+
+    @abstractmethod
+    def render(self, draft: Draft) -> Json:
+        """The launch: image, boot text, flags and gateway. It is frozen in the state, and handed to `deploy`.
+
+        Of the settings it reads only those with the engine as their effect, and `launch_inputs`.
+        """
+
+    def launch_inputs(self, spec: Spec) -> Json:
+        """What else of the user's makes `render` come out different."""
+        return {}
+
+    def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
+        """What format 1 launched, in the shape of `render`. None where it launched nothing."""
+        return None
 
     @abstractmethod
     def deploy(self, deployment: "Deployment") -> "Served": ...

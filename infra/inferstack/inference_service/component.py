@@ -8,10 +8,11 @@ from typing import Any
 import pulumi
 
 from inferstack.cluster.client import Cluster
-from inferstack.cluster.connection import Connection, Object
+from inferstack.cluster.connection import Connection
 from inferstack.cluster.image import image_needs, pull_secrets
-from inferstack.cluster.names import Manifest, condition, dig, object_name, owner_labels
-from inferstack.cluster.readiness import Readiness
+from inferstack.cluster.names import Manifest, condition, dig, object_name
+from inferstack.cluster.placed import Placed
+from inferstack.cluster.placing import Placer, Readiness, key_variables, token_needs
 from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError
 from inferstack.inference_service import exposure, kinds, manifests
@@ -21,7 +22,6 @@ from inferstack.inference_service.settings import ServiceSettings
 from inferstack.inference_service.sizing import size_of
 from inferstack.inference_service.survey import survey
 from inferstack.inference_service.watch import InferenceServiceWatch
-from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE
 
 # So that Knative's and the kubelet's own verdicts, which say more, come first.
 _WAIT_MARGIN_SECONDS = 120
@@ -33,6 +33,8 @@ class Placement:
     node_labels: pulumi.Input[Mapping[str, str]]
     # Set where the stack pays for these nodes.
     pool_id: pulumi.Input[str] | None = None
+    # What must have run before the pods are waited for.
+    after: Sequence[pulumi.Resource] = ()
 
 
 def needs(deployment: Deployment) -> list[str]:
@@ -42,8 +44,7 @@ def needs(deployment: Deployment) -> list[str]:
     found = [] if spec.paused else image_needs(block, spec.target)
     if facts.format != "gguf":
         found.append(f"model: {spec.model} has no GGUF file, and the image converts nothing. Name a GGUF repository.")
-    if facts.gated and deployment.hf_token is None:
-        found.append(f"hfToken: is needed, since {facts.repo} is gated. Set it with `pulumi config set --secret`.")
+    found += token_needs(deployment)
     # A file system keeps some of the volume for itself.
     least = int((facts.weights_bytes or 0) * 1.1 / 2**30) + 1
     if 0 < block.cache_gb < least:
@@ -63,16 +64,20 @@ def surveyed(deployment: Deployment, connection: Connection) -> pulumi.Output[Si
 
 
 class InferenceService:
+    # Set by `pause` and by `serve`.
+    ready: Readiness
+
     def __init__(
         self,
         deployment: Deployment,
         connection: Connection,
         site: pulumi.Output[Site],
-        after: Sequence[pulumi.Resource] = (),
+        after: Sequence[pulumi.Resource | Placed] = (),
     ) -> None:
         """Makes what outlasts a pause: the cache claim."""
         self._deployment, self._connection, self._site, self._after = deployment, connection, site, list(after)
         self._spec = deployment.spec
+        self._placer = Placer(deployment, connection, site.apply(lambda it: it.namespace))
         self._block = self._spec.block_as(ServiceSettings)
         self._name = object_name(self._spec.name)
         self._size = size_of(self._spec, deployment.plan)
@@ -85,20 +90,23 @@ class InferenceService:
     def locator(self) -> dict[str, Any]:
         return {**self._connection.locator(), "name": self._name, "minReplicas": self._spec.min_replicas}
 
+    def pause(self) -> Served:
+        self.ready = self._placer.await_pause(self._name, f"{kinds.SERVICE_LABEL}={self._name}")
+        return Served(url=None, locator=self.locator())
+
     def serve(self, image: pulumi.Output[str], placement: Placement) -> Served:
         deployment = self._deployment
         rendered = pulumi.Output.all(self._site, self._parts(image, placement)).apply(
-            lambda it: manifests.service_spec(self._spec, deployment.facts, deployment.plan, *it)
+            lambda it: manifests.service_spec(deployment.launch["predictors"][it[0].mode], *it)
         )
         revision = rendered.apply(manifests.revision_of)
         restart = self._connection.inspect(self._restart, self._site, revision, placement.node_labels)
         metadata = pulumi.Output.all(self._site, deployment.id, restart).apply(lambda it: self._metadata(*it))
+        manifest = {"apiVersion": kinds.INFERENCE_SERVICES.api_version, "kind": "InferenceService"}
         service = self._connection.apply(
             f"{deployment.name}-service",
-            kinds.INFERENCE_SERVICES.api_version,
-            "InferenceService",
-            {"metadata": metadata, "spec": deployment.guarded(rendered)},
-            depends_on=self._after,
+            {**manifest, "metadata": metadata, "spec": deployment.guarded(rendered)},
+            [*self._after, *placement.after],
             replace_on_changes=[f'metadata.annotations["{kinds.RESTART_ANNOTATION}"]'],
             delete_before_replace=True,
         )
@@ -110,27 +118,20 @@ class InferenceService:
         }
         # A Deployment replaces its pods one after another.
         timeout = self._size.start_seconds * max(self._spec.min_replicas, 1) + _WAIT_MARGIN_SECONDS
-        found = Readiness(
-            f"{deployment.name}-ready", self._connection, service, InferenceServiceWatch, options, timeout,
-            deployment.opts, {"hfToken": deployment.hf_token},
-        ).found  # fmt: skip
-        found = pulumi.Output.unsecret(found)
+        self.ready = self._placer.await_reply(service, InferenceServiceWatch, options, timeout, deployment.keys)
+        found = pulumi.Output.unsecret(self.ready.found)
         url = self._expose(found["revision"]) if self._block.expose.domain else found["url"]
         predict_url = url.apply(lambda root: f"{root}/v1/models/{self._spec.name}:predict")
         return Served(url=url, predict_url=predict_url, locator=self.locator())
 
     def _parts(self, image: pulumi.Output[str], placement: Placement) -> pulumi.Output[Parts]:
         deployment = self._deployment
-        values = {
-            API_KEY_VARIABLE: deployment.api_key,
-            PREVIOUS_API_KEY_VARIABLE: deployment.previous_api_key,
-            "HF_TOKEN": deployment.hf_token,
-        }
-        values = {name: value for name, value in values.items() if value is not None}
+        values = key_variables(deployment) | (
+            {"HF_TOKEN": deployment.hf_token} if deployment.hf_token is not None else {}
+        )
         # A new key is a new Secret with a new name, and so a new revision; the old pods keep theirs meanwhile.
         secret = self._apply(f"{self._name}-keys", "v1", "Secret", {"stringData": values}) if values else None
         inputs = pulumi.Output.all(
-            deployment_id=deployment.id,
             image=image,
             secret=secret.object_name if secret else None,
             secret_keys=sorted(values),
@@ -204,14 +205,8 @@ class InferenceService:
         body: Manifest,
         name: str | None = None,
         annotations: Mapping[str, str] | None = None,
-        after: Sequence[pulumi.Resource] = (),
-    ) -> Object:
-        metadata = {
-            "name": name,
-            # Through the survey, so that nothing is made in a cluster that fails it.
-            "namespace": self._site.apply(lambda site: site.namespace),
-            "labels": self._deployment.id.apply(owner_labels),
-            "annotations": annotations,
-        }
-        manifest = {"metadata": metadata, **body}
-        return self._connection.apply(resource_name, api_version, kind, manifest, depends_on=[*self._after, *after])
+        after: Sequence[pulumi.Resource | Placed] = (),
+    ) -> Placed:
+        metadata = {key: value for key, value in {"name": name, "annotations": annotations}.items() if value}
+        manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+        return self._placer.place_as(resource_name, manifest, [*self._after, *after])

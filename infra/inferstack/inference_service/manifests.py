@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, digest, literal, object_name, owner_labels
+from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, literal, object_name, owner_labels
 from inferstack.engines.launch import llama_cpp_launch
 from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
 from inferstack.inference_service.settings import Mode, ServiceSettings
 from inferstack.inference_service.sizing import Size, size_of
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
+from inferstack.records import digest
 from inferstack.spec import Spec
 from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec
 
@@ -19,6 +21,11 @@ _LONGEST_REQUEST_SECONDS = 600
 _MOST_CONCURRENCY = 1000
 _PROBE_SECONDS = 2
 _IMAGE_GROUP = 65532
+_HUB_VARIABLE = "HF_ENDPOINT"
+# In Standard mode, a change of these replaces no pod.
+_NOT_OF_THE_POD = (
+    "minReplicas", "maxReplicas", "scaleMetric", "scaleTarget", "deploymentStrategy", "terminationGracePeriodSeconds",
+)  # fmt: skip
 NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
 
 
@@ -37,7 +44,6 @@ class Site:
 class Parts:
     """What other resources contribute."""
 
-    deployment_id: str
     image: str
     secret: str | None = None
     # The variables that the Secret holds.
@@ -60,22 +66,48 @@ def service_metadata(spec: Spec, site: Site, deployment_id: str) -> Manifest:
     }
 
 
-def service_spec(spec: Spec, facts: ModelFacts, plan: Plan, site: Site, parts: Parts) -> Manifest:
+def predictor_template(spec: Spec, facts: ModelFacts, plan: Plan, mode: Mode) -> Manifest:
+    """What is frozen: all of the predictor but the `Parts`."""
     size = size_of(spec, plan)
     launch = replace(llama_cpp_launch(spec, facts, plan, "/app/llama-server"), host="0.0.0.0", port=PORT)
-    pod = _pod(launch, size, site, parts)
-    scaling: Manifest = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
-    if site.mode == "knative":
-        predictor = pod | scaling | _knative(spec, plan, size)
-        # Knative makes a revision of every change.
-        revision = digest([predictor, parts.pool_id])
-    else:
-        predictor = pod | scaling | _standard(launch)
-        revision = digest([pod, parts.pool_id])
+    scaling = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
+    return _pod(launch, size) | scaling | (_knative(spec, plan, size) if mode == "knative" else _standard(launch))
+
+
+def service_spec(template: Manifest, site: Site, parts: Parts) -> Manifest:
+    predictor = deepcopy(template)
+    container = predictor["containers"][0]
+    container["image"] = parts.image
+    container["env"] += [{"name": _HUB_VARIABLE, "value": literal(parts.hub_endpoint)}] if parts.hub_endpoint else []
+    container["env"] += [
+        {"name": key, "valueFrom": {"secretKeyRef": {"name": parts.secret, "key": key}}} for key in parts.secret_keys
+    ]
+    if parts.claim:
+        predictor["volumes"][0] = {"name": "models", "persistentVolumeClaim": {"claimName": parts.claim}}
+        predictor["securityContext"] = {"fsGroup": _IMAGE_GROUP}
+    if parts.pull_secrets:
+        predictor["imagePullSecrets"] = [{"name": name} for name in parts.pull_secrets]
+    if parts.node_labels and site.allows_selector:
+        predictor["nodeSelector"] = dict(parts.node_labels)
+    # Knative makes a revision of every change.
+    pod = {key: value for key, value in predictor.items() if site.mode == "knative" or key not in _NOT_OF_THE_POD}
     # With a sidecar, Kubeflow's deny-all policy answers notebooks with 403. The API key guards the pod instead.
-    predictor["labels"] = {**NO_SIDECAR, REVISION_LABEL: revision}
+    predictor["labels"] = {**NO_SIDECAR, REVISION_LABEL: digest([pod, parts.pool_id])}
     predictor["annotations"] = {**NO_SIDECAR, **predictor.get("annotations", {})}
     return {"predictor": predictor}
+
+
+def template_in(service_spec: Manifest) -> Manifest:
+    """The inverse of `service_spec`."""
+    added = ("labels", "annotations", "securityContext", "imagePullSecrets", "nodeSelector")
+    predictor = deepcopy(service_spec["predictor"])
+    annotations = {key: value for key, value in predictor["annotations"].items() if key not in NO_SIDECAR}
+    container = predictor["containers"][0]
+    del container["image"]
+    container["env"] = [it for it in container["env"] if "value" in it and it["name"] != _HUB_VARIABLE]
+    predictor["volumes"][0] = {"name": "models", "emptyDir": {}}
+    template = {key: value for key, value in predictor.items() if key not in added}
+    return template | ({"annotations": annotations} if annotations else {})
 
 
 def revision_of(service_spec: Manifest) -> str:
@@ -97,36 +129,22 @@ def cache_claim_in(service: Manifest) -> str | None:
     return next(filter(None, claims), None)
 
 
-def _pod(launch: LaunchSpec, size: Size, site: Site, parts: Parts) -> Manifest:
-    models = {"persistentVolumeClaim": {"claimName": parts.claim}} if parts.claim else {"emptyDir": {}}
-    pod: Manifest = {
-        "containers": [_container(launch, size, parts)],
-        "volumes": [{"name": "models", **models}, {"name": "scratch", "emptyDir": {}}],
+def _pod(launch: LaunchSpec, size: Size) -> Manifest:
+    return {
+        "containers": [_container(launch, size)],
+        "volumes": [{"name": "models", "emptyDir": {}}, {"name": "scratch", "emptyDir": {}}],
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
     }
-    if parts.claim:
-        pod["securityContext"] = {"fsGroup": _IMAGE_GROUP}
-    if parts.pull_secrets:
-        pod["imagePullSecrets"] = [{"name": name} for name in parts.pull_secrets]
-    if parts.node_labels and site.allows_selector:
-        pod["nodeSelector"] = dict(parts.node_labels)
-    return pod
 
 
-def _container(launch: LaunchSpec, size: Size, parts: Parts) -> Manifest:
-    plain = {LAUNCH_VARIABLE: launch.to_json(), "HF_ENDPOINT": parts.hub_endpoint}
-    variables: list[Manifest] = [{"name": name, "value": literal(value)} for name, value in plain.items() if value]
-    variables += [
-        {"name": key, "valueFrom": {"secretKeyRef": {"name": parts.secret, "key": key}}} for key in parts.secret_keys
-    ]
+def _container(launch: LaunchSpec, size: Size) -> Manifest:
     memory = {"memory": f"{size.memory_mib}Mi"}
     disk = {"ephemeral-storage": f"{size.disk_mib}Mi"} if size.disk_mib else {}
     return {
         "name": CONTAINER,
-        "image": parts.image,
         "ports": [{"containerPort": PORT, "protocol": "TCP"}],
-        "env": variables,
+        "env": [{"name": LAUNCH_VARIABLE, "value": literal(launch.to_json())}],
         "resources": {
             "requests": {"cpu": f"{size.millicores_reserved}m", **memory, **disk},
             "limits": {"cpu": f"{size.millicores}m", **memory},

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from inferstack.cluster.client import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Cluster, Kind, RefusedError
 from inferstack.cluster.names import Manifest, dig, object_name
-from inferstack.cluster.prerequisites import Need, missing, require, taken
+from inferstack.cluster.prerequisites import TUNNEL, Need, missing, require, taken
 from inferstack.inference_service import kinds
 from inferstack.inference_service.exposure import public_name
 from inferstack.inference_service.manifests import Site
@@ -72,7 +72,7 @@ def _spelling(cluster: Cluster, mode: Mode) -> str:
 def _needs(spec: Spec, mode: Mode) -> Iterator[Need]:
     block = spec.block_as(ServiceSettings)
     yield Need(kinds.INFERENCE_SERVICES, install="Install KServe 0.15 or later")
-    yield Need(SECRETS)
+    yield from (Need(SECRETS), TUNNEL)
     if mode == "knative":
         yield Need(kinds.REVISIONS, ["get"], f"Install Knative Serving, or set {spec.target}.mode to standard")
     else:

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
 from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.inference_service import rules
 from inferstack.inference_service.settings import ServiceSettings
+from inferstack.records import Json
 from inferstack.spec import Reach, Spec
 
 if TYPE_CHECKING:
@@ -27,6 +30,19 @@ class ServiceTarget(ClusterTarget, KeepsVolume):
 
     def volume_gb(self, spec: Spec) -> int:
         return spec.block_as(ServiceSettings).cache_gb
+
+    def render(self, draft: Draft) -> Json:
+        from inferstack.inference_service.launch import render
+
+        return render(draft)
+
+    def launch_inputs(self, spec: Spec) -> Json:
+        return {"auth": spec.auth, "recipe": own_recipe_digest("llama-cpp")}
+
+    def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
+        from inferstack.inference_service.launch import inherit
+
+        return inherit(former, draft)
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         return rules.consequences(old, new)

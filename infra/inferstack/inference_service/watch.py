@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from inferstack.cluster.client import DEPLOYMENTS, NODES, PODS
+from inferstack.cluster.completion import silence_in
 from inferstack.cluster.diagnosis import events_of, is_ready
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
-from inferstack.inference_service.kinds import INFERENCE_SERVICES, REVISIONS, SERVICE_LABEL
+from inferstack.inference_service.kinds import INFERENCE_SERVICES, PORT, REVISIONS, SERVICE_LABEL
 
 
 class InferenceServiceWatch(Watch):
@@ -26,7 +27,7 @@ class InferenceServiceWatch(Watch):
     def look(self, pods: list[Manifest]) -> Verdict:
         service = self.cluster.get(INFERENCE_SERVICES, self.namespace, self.name)
         if service is None:
-            return Failed(f"InferenceService {self.name} is gone. Run `pulumi up --refresh` to make it again.")
+            return Failed(f"InferenceService {self.name} is gone. Run `pulumi up` to make it again.")
         pending = self._revision(service) if self.options["mode"] == "knative" else self._deployment()
         if isinstance(pending, Waiting) and not pods:
             return self._refusal() or pending
@@ -36,7 +37,15 @@ class InferenceServiceWatch(Watch):
         url = dig(service, "status", "address", "url")
         if ready.get("status") != "True" or not url:
             return Waiting(f"KServe to route to it ({ready.get('message') or ready.get('reason') or 'no status yet'})")
-        return self._misplaced(pods) or Ready({"url": url.rstrip("/"), "revision": self.options["revision"]})
+        found = Ready({"url": url.rstrip("/"), "revision": self.options["revision"]})
+        return self._misplaced(pods) or self._silence(pods) or found
+
+    def _silence(self, pods: list[Manifest]) -> Waiting | Failed | None:
+        """Straight to the container, so that Knative counts no request. A revision stays ready without any pod."""
+        serving, least = [pod for pod in pods if is_ready(pod)], self.options["minReplicas"]
+        if len(serving) < max(least, min(len(pods), 1)):
+            return Waiting(f"the pods to answer ({len(serving)} of {max(least, 1)})")
+        return silence_in(self.cluster, serving[0], "http", PORT, self.probe) if serving else None
 
     def _is_new(self, item: Manifest | None) -> bool:
         return bool(dig(item, "metadata", "labels", REVISION_LABEL) == self.options["revision"])

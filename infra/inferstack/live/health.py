@@ -7,16 +7,18 @@ from inferstack.contract.operations import Replicas
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
 from inferstack.live.client import client_for
+from inferstack.live.outdated import is_outdated
 from inferstack.live.stack import LiveStack, operations_of
 
 
 def status_of(name: str) -> dict[str, Any]:
     """One entry of `inferstack status --json`. One stack's failure does not hide the others."""
     outputs: dict[str, Any] = {}
-    replicas, trouble = None, None
+    replicas, trouble, outdated = None, None, None
     try:
         stack = LiveStack.load(name)
         outputs = stack.outputs
+        outdated = is_outdated(stack)
         replicas = operations_of(stack.locator).replicas()
         trouble = _trouble(stack, replicas)
     except InferstackError as error:
@@ -31,6 +33,8 @@ def status_of(name: str) -> dict[str, Any]:
         "target": locator.get("target"),
         "hardware": plan.get("hardware"),
         "url": outputs.get("url"),
+        "version": locator.get("launch", {}).get("version"),
+        "outdated": outdated,
         "readyReplicas": replicas.ready if replicas else None,
         "wantedReplicas": replicas.wanted if replicas else None,
         "usdPerHour": locator.get("pausedUsdPerHour") if locator.get("paused") else plan.get("usdPerHour"),

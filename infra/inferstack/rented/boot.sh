@@ -39,6 +39,9 @@ fetch() {
   mv "$part" "$path"
 }
 
+# The first line tells `pulumi up` that the host has started the container.
+echo "inferstack: starting"
+
 # Arguments that hold a secret come in a variable, each ended by a zero byte.
 if [[ -n ${INFERSTACK_ARGUMENTS:-} ]]; then
   mapfile -d '' -t words < <(base64 -d <<<"$INFERSTACK_ARGUMENTS")

@@ -1,11 +1,12 @@
 """What the lifecycle needs from a cloud."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from inferstack.api import Json
+from inferstack.contract.account import Account
 from inferstack.errors import InferstackError
 from inferstack.rented import names
 
@@ -24,10 +25,24 @@ class Machine:
     # Root URLs that must all answer, in order; clients use the last. Empty until the machine has an address.
     urls: tuple[str, ...]
     usd_per_hour: float | None
-    # A digest of all that an edit in the console could change.
+    # All that an edit in the console could change. None where the cloud's reply leaves it out.
+    editable: Json = field(repr=False)
+    # Format 1's digest of those.
     fingerprint: str
+    created: str | None
     # The cloud's own reply.
     record: Json = field(repr=False, compare=False)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {key: names.digest(value or None) for key, value in self.editable.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class LogLine:
+    text: str
+    # From the host that pulls and starts the container, and not from inside it.
+    from_host: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,11 +81,9 @@ class Offer:
     details: Json = field(default_factory=dict)
 
 
-class Cloud(ABC):
-    title: ClassVar[str]
+class Cloud(Account):
     # Such as "pod".
     kind: ClassVar[str]
-    key_variable: ClassVar[str]
     # Whether `renew` can give a machine other API keys.
     changes_keys: ClassVar[bool] = False
 
@@ -103,8 +116,30 @@ class Cloud(ABC):
     def tidy(self, deployment_id: str, keep: Order | None) -> None:
         """Removes what the deployment's earlier machines needed beside them, none of which bills."""
 
+    @abstractmethod
+    def leftovers(self) -> list[str]:
+        """The names of all that `tidy` could remove, strangers' too."""
+
+    @abstractmethod
+    def remove_leftovers(self, deployment_id: str) -> None:
+        """All of the deployment's, its mark included."""
+
+    @abstractmethod
+    def fills(self, machine: Machine, order: Order) -> bool:
+        """For one that the state does not describe: whether it is as ordered, as far as the cloud shows."""
+
+    def start_log(self, machine: Machine, ca_certificate: str | None, lines: int) -> list[LogLine]:
+        return [LogLine(line) for line in self.logs(machine, ca_certificate, lines, follow=False)]
+
+    def spare_volumes(self, order: Order) -> list[str]:
+        """The ids of the deployment's volumes but the order's."""
+        return []
+
+    def remove_volume(self, volume_id: str) -> None:
+        raise NotImplementedError(f"{self.title} lists no volumes")
+
     def renew(self, machine: Machine, order: Order) -> Machine:
-        """Hands the order's secrets to a machine that exists, as far as the cloud can."""
+        """Gives a machine that exists the order's secrets, as far as the cloud can."""
         return machine
 
     def owned(self, deployment_id: str) -> list[Machine]:

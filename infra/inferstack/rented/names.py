@@ -1,14 +1,16 @@
 """The names that mark what a deployment makes. Only a name of exactly this form is ever removed."""
 
-import hashlib
-import json
 import re
 
-_MARKED = re.compile(r"inferstack-(?P<deployment>[0-9a-f]{10})-(?:[0-9a-f]{8}-(?:[0-9a-f]{4}|secret|group)|volume)")
+from inferstack import records
+
+_MARKED = re.compile(
+    r"inferstack-(?P<deployment>[0-9a-f]{10})-(?:[0-9a-f]{8}-(?:[0-9a-f]{4}|secret|group)|volume|account)"
+)
 
 
 def digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
+    return records.digest(values, 8)
 
 
 def stem(deployment_id: str, *inputs: object) -> str:
@@ -18,6 +20,11 @@ def stem(deployment_id: str, *inputs: object) -> str:
 
 def volume_name(deployment_id: str) -> str:
     return f"inferstack-{deployment_id}-volume"
+
+
+def mark_name(deployment_id: str) -> str:
+    """Of the free thing by which another key recognises the account."""
+    return f"inferstack-{deployment_id}-account"
 
 
 def owner(name: str) -> str | None:

@@ -25,7 +25,7 @@ class RentedOperations(Operations):
             return Replicas(0, 0)
         machine = self._machine()
         if machine is None:
-            return Replicas(0, 1, f"there is no {self.cloud.kind}; run `pulumi up --refresh`")
+            return Replicas(0, 1, f"there is no {self.cloud.kind}; `pulumi up` rents another")
         if machine.state != "running":
             return Replicas(0, 1, f"the {self.cloud.kind} {machine.id} is {machine.state}")
         return Replicas(1, 1)
@@ -38,10 +38,16 @@ class RentedOperations(Operations):
 
     def marked(self) -> list[Marked]:
         return [
-            Marked(self.cloud.kind, machine.id, machine.name, owner, machine.usd_per_hour)
+            Marked(self.cloud.kind, machine.id, machine.name, owner, machine.usd_per_hour, machine.created)
             for machine in self.cloud.machines()
             if (owner := names.owner(machine.name))
         ]
+
+    def leftovers(self) -> set[str]:
+        return set(filter(None, map(names.owner, self.cloud.leftovers())))
+
+    def remove_leftovers(self, deployment_id: str) -> None:
+        self.cloud.remove_leftovers(deployment_id)
 
     def remove(self, item: Marked) -> None:
         remove(self.cloud, item.id)

@@ -10,26 +10,29 @@ from inferstack import clock
 from inferstack.api import Refused
 from inferstack.errors import InferstackError
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order
-from inferstack.rented.waiting import HostFailed, Wait
+from inferstack.rented.start_log import HostFailed
+from inferstack.rented.waiting import Wait
 
 _REMOVAL_SECONDS = 600
 # More failed hosts than this point to the request, not to the hosts.
 _MOST_FAILED_HOSTS = 3
 
 
-def rent(cloud: Cloud, orders: Sequence[Order], wait: Wait) -> tuple[Machine, Order]:
-    """The first order that can be filled. A machine that an interrupted run left for one of them comes first."""
-    owned = cloud.owned(orders[0].deployment_id)
+def rent(cloud: Cloud, orders: Sequence[Order], wait: Wait, but: Machine | None) -> tuple[Machine, Order]:
+    """The first order that can be filled. A machine that an earlier run left for one comes first, except `but`."""
+    owned = [it for it in cloud.owned(orders[0].deployment_id) if but is None or it.id != but.id]
     missed: list[str] = []
     failed_hosts = 0
-    for order, offer, left in _attempts(cloud, orders, owned, missed):
+    # An offer stands for many hosts, so one whose host failed is tried again before the next hardware.
+    again: list[Offer] = []
+    for order, offer, left in _attempts(cloud, orders, owned, missed, again):
         label = f"{order.hardware} in {offer.site}" if offer.site else order.hardware
         try:
             _check_price(offer.usd_per_hour, order)
             machine = left or cloud.create(order.stem + secrets.token_hex(2), order, offer)
             price = f" at ${machine.usd_per_hour:.2f} an hour" if machine.usd_per_hour else ""
             passed = f" Passed over: {'; '.join(missed)}." if missed else ""
-            pulumi.log.info(f"{'Resuming' if left else 'Rented'} {cloud.kind} {machine.id}: {label}{price}.{passed}")
+            pulumi.log.info(f"{'Taking over' if left else 'Rented'} {cloud.kind} {machine.id}: {label}{price}.{passed}")
             return _ready_or_removed(cloud, machine, order, wait), order
         except NoCapacity as error:
             missed.append(f"{label} ({error})")
@@ -39,6 +42,7 @@ def rent(cloud: Cloud, orders: Sequence[Order], wait: Wait) -> tuple[Machine, Or
                 raise InferstackError(f"{failed_hosts} hosts failed in a row. {error}") from None
             pulumi.log.warn(str(error))
             missed.append(f"{label} (its host failed)")
+            again += [] if left else [offer]
     listed = "".join(f"\n  - {miss}" for miss in missed)
     raise InferstackError(
         f"{cloud.title} had nothing to rent:{listed}\n"
@@ -47,11 +51,15 @@ def rent(cloud: Cloud, orders: Sequence[Order], wait: Wait) -> tuple[Machine, Or
 
 
 def _attempts(
-    cloud: Cloud, orders: Sequence[Order], owned: list[Machine], missed: list[str]
+    cloud: Cloud, orders: Sequence[Order], owned: list[Machine], missed: list[str], again: list[Offer]
 ) -> Iterable[tuple[Order, Offer, Machine | None]]:
     for order in orders:
         for machine in owned:
-            if machine.name.startswith(order.stem) and machine.state in ("starting", "running"):
+            if (
+                machine.name.startswith(order.stem)
+                and machine.state in ("starting", "running")
+                and cloud.fills(machine, order)
+            ):
                 yield order, Offer(), machine
     for order in orders:
         offers = cloud.offers(order)
@@ -59,6 +67,8 @@ def _attempts(
             missed.append(f"{order.hardware} (none is free)")
         for offer in offers:
             yield order, offer, None
+        while again:
+            yield order, again.pop(0), None
 
 
 def _check_price(usd_per_hour: float | None, order: Order) -> None:
@@ -112,9 +122,8 @@ def remove_until_gone(delete: Callable[[], None], is_gone: Callable[[], bool]) -
     raise busy or InferstackError(f"It is still there {_REMOVAL_SECONDS // 60} min after its deletion was accepted.")
 
 
-def remove_all(cloud: Cloud, deployment_id: str, but: Machine | None = None) -> None:
-    others = [machine for machine in cloud.owned(deployment_id) if but is None or machine.id != but.id]
-    do_all(partial(remove, cloud, machine.id) for machine in others)
+def remove_all(cloud: Cloud, deployment_id: str) -> None:
+    do_all(partial(remove, cloud, machine.id) for machine in cloud.owned(deployment_id))
 
 
 def do_all(steps: Iterable[Callable[[], None]]) -> None:

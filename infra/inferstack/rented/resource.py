@@ -1,9 +1,7 @@
 """What both targets' `deploy` functions share: the machine's resource and its inputs."""
 
 import json
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 import pulumi
@@ -15,11 +13,10 @@ from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.rented.cloud import Cloud
+from inferstack.rented.records import MachineInputs, Secrets
 from inferstack.rented.settings import RentedSettings
-from inferstack.resources.dynamic import Properties
+from inferstack.resources.account import CloudAccount
 from inferstack.spec import Spec
-
-Renderer = Callable[[Plan], Json]
 
 _AUTO_FALLBACK_LIMIT = 1.5
 _SHORTEST_PRIVATE_TEXT = 6
@@ -33,47 +30,46 @@ class RentedMachine(dynamic.Resource, module="inferstack", name="RentedMachine")
         self,
         deployment: Deployment,
         cloud: type[Cloud],
-        render: Renderer,
+        account: CloudAccount,
         volume: pulumi.Input[Json] | None = None,
         ca_certificate: pulumi.Input[str] | None = None,
         ca_key: pulumi.Input[str] | None = None,
     ) -> None:
         spec = deployment.spec
-        props = machine_inputs(spec, deployment.scope, (deployment.plan, *deployment.fallbacks), render)
-        secrets: dict[str, Any] = {
-            "apiKey": deployment.api_key,
-            "previousApiKey": deployment.previous_api_key,
-            "hfToken": deployment.hf_token,
-            "caKey": ca_key,
-            "settings": _private_texts(spec, deployment.facts) if deployment.sensitive else None,
-        }
-        props |= {
-            "deploymentId": deployment.id,
-            "candidates": deployment.guarded(props["candidates"]),
-            "volume": volume,
-            "caCertificate": ca_certificate,
-            "secrets": pulumi.Output.secret({key: value for key, value in secrets.items() if value is not None}),
-            "url": None,
-            "plan": None,
-        }
+        secrets = Secrets.inputs(
+            keys=dict(deployment.keys),
+            hf_token=deployment.hf_token,
+            ca_key=ca_key,
+            settings=_private_texts(spec, deployment.facts) if deployment.sensitive else [],
+        )
+        plans = (deployment.plan, *deployment.fallbacks)
+        inputs = MachineInputs.inputs(
+            cloud=spec.target,
+            scope=deployment.scope,
+            deployment_id=deployment.id,
+            owner=account.owner,
+            paused=spec.paused,
+            automatic=not spec.hardware,
+            candidates=deployment.guarded(candidates_of(spec, plans, deployment.launches)),
+            model_name=spec.name,
+            timeout_minutes=spec.block_as(RentedSettings).start_timeout_minutes,
+            volume=volume,
+            ca_certificate=ca_certificate,
+            secrets=pulumi.Output.secret({key: value for key, value in secrets.items() if value is not None}),
+            retired_keys=deployment.retired_keys,
+        )
+        outputs = dict.fromkeys(("url", "plan", "machineId"))
         opts = deployment.opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["secrets"]))
         name = f"{deployment.name}-{cloud.kind.lower()}"
-        super().__init__(deployment.providers.rented_machine, name, props, opts)
+        super().__init__(deployment.providers.rented_machine, name, inputs | outputs, opts)
+        self.machine_id: pulumi.Output[str] = vars(self)["machineId"]
 
 
-def machine_inputs(spec: Spec, scope: dict[str, str], plans: Sequence[Plan], render: Renderer) -> Properties:
-    """The inputs that need no other resource. The first plan is the previewed one, the others its fallbacks."""
-    candidates = [
-        {"plan": plan.as_option(), "request": render(plan), "ceilingUsd": _ceiling(spec, plans[0])} for plan in plans
-    ]
-    return {
-        "cloud": spec.target,
-        "scope": scope,
-        "paused": spec.paused,
-        "candidates": json.dumps(candidates, sort_keys=True),
-        "modelName": spec.name,
-        "timeoutMinutes": spec.block_as(RentedSettings).start_timeout_minutes,
-    }
+def candidates_of(spec: Spec, plans: Sequence[Plan], launches: Mapping[str, Json]) -> str:
+    """The first plan is the previewed one, the others its fallbacks."""
+    ceiling = _ceiling(spec, plans[0])
+    listed = [{"plan": plan.as_option(), "request": launches[plan.hardware], "ceilingUsd": ceiling} for plan in plans]
+    return json.dumps(listed, sort_keys=True)
 
 
 def require(cloud: type[Cloud], spec: Spec, facts: ModelFacts, problems: Sequence[Problem]) -> None:
@@ -81,10 +77,12 @@ def require(cloud: type[Cloud], spec: Spec, facts: ModelFacts, problems: Sequenc
     if facts.gated and not spec.hf_token:
         way_out = "Accept its licence on the hub, then `pulumi config set --secret hfToken`"
         problems = [*problems, Problem("hfToken", None, f"is required, because {facts.repo} is gated", way_out)]
-    if not os.environ.get(cloud.key_variable, "").strip():
+    if not cloud.key():
         missing = Problem(cloud.key_variable, None, "is not set", f"Export an API key of your {cloud.title} account")
         if pulumi.runtime.is_dry_run() and not problems:
-            pulumi.log.warn(f"{missing} `pulumi up` needs it.")
+            pulumi.log.warn(
+                f"{missing} `pulumi up` needs it. Not checked: live prices, and whether a {cloud.kind} answers."
+            )
             return
         problems = [*problems, missing]
     if problems:

@@ -1,8 +1,8 @@
-"""Waits for a machine's first completion, tells how it is going, and ends early when it cannot come."""
+"""Waits for a machine's completion, tells how it is going, and ends early when it cannot come."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pulumi
@@ -10,71 +10,95 @@ import pulumi
 from inferstack import clock
 from inferstack.api import Unclear
 from inferstack.errors import InferstackError
+from inferstack.probe import Busy, KeyRefused, NotYet, Probe
 from inferstack.rented.cloud import Cloud, Machine, Order
-from inferstack.rented.container import gave_up
-from inferstack.rented.probe import NotYet, Probe
-from inferstack.values import MASK
+from inferstack.rented.start_log import HostFailed, StartLog
 
-_LINES_READ = 300
-_LAST_LINES = 20
-_EARLIER_ERRORS = 5
+_LINES_READ = 1000
 _SECONDS_BETWEEN_REPORTS = 30
-_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+# A pod passes through "stopped" while it restarts with other keys.
+_RESTART_SECONDS = 120
 
 
-class HostFailed(InferstackError):
-    """The cloud could not start the machine; another host may."""
+class StillServing(InferstackError):
+    """The machine lives behind a full queue or a wrong DNS record, so another would not help."""
 
 
-@dataclass
+class _Misdirected(NotYet):
+    """The machine answers, and its domain does not lead to it."""
+
+
+def prove(probe: Probe, machine: Machine, ca_certificate: str | None) -> None:
+    if not machine.urls or machine.state == "stopped":
+        raise NotYet(f"it is {machine.state}")
+    own, *domains = machine.urls
+    probe.prove(own, ca_certificate)
+    for url in domains:
+        try:
+            probe.prove(url)
+        except NotYet as answer:
+            domain, address = urlsplit(url).hostname, urlsplit(own).hostname
+            raise _Misdirected(
+                f"the model answers; now point the A record of {domain} at {address} ({answer})"
+            ) from None
+
+
 class Wait:
-    cloud: Cloud
-    model_name: str
-    minutes: int
-    # Masked in the engine's log.
-    private: Sequence[str] = field(repr=False)
-    _log: list[str] = field(default_factory=list)
+    def __init__(self, cloud: Cloud, probe: Probe, minutes: int, private: Sequence[str]) -> None:
+        self._cloud, self._probe, self._minutes = cloud, probe, minutes
+        self._log = StartLog(private)
 
-    def until_ready(self, machine: Machine, order: Order, old_keys: Sequence[str] | None = None) -> Machine:
-        probe = Probe(machine.name, self.model_name, order.keys, old_keys)
-        self._log, reported_at, trouble = [], 0.0, ""
-        for seconds in clock.polls(self.minutes * 60):
-            machine = self._current(machine)
-            if machine.state == "failed":
-                self._read_log(machine, order)
-                raise HostFailed(f"{self.cloud.title} could not start it")
-            try:
-                self._prove(machine, order, probe)
-                return machine
-            except NotYet as answer:
-                trouble = str(answer)
-            self._read_log(machine, order)
-            for line in self._log:
-                if cause := line.partition(gave_up(machine.name))[2]:
-                    raise InferstackError(cause)
-            # A pod passes through this state while it restarts with other keys.
-            if machine.state == "stopped" and (old_keys is None or seconds > 120):
-                raise InferstackError("it was stopped, in the console or for want of credit")
-            if seconds - reported_at >= _SECONDS_BETWEEN_REPORTS:
-                reported_at = seconds
-                last_line = f" Log: {self._log[-1]}" if self._log else ""
-                pulumi.log.info(f"{machine.id} after {seconds / 60:.1f} min: {trouble}.{last_line}")
-        raise InferstackError(
-            f"no completion came in {self.minutes} min (last: {trouble}). "
-            "If it was still loading, raise startTimeoutMinutes"
-        )
+    def until_ready(self, machine: Machine, order: Order) -> Machine:
+        """For a machine that has not served yet."""
+        machine = self._until_answered(machine, order, is_new=True, quiet_seconds=None)
+        self._read_log(machine, order, 0)
+        self._log.check_device()
+        return machine
+
+    def until_back(self, machine: Machine, order: Order, quiet_seconds: int | None) -> Machine:
+        """With `quiet_seconds`, a log that stands still for so long ends the wait."""
+        return self._until_answered(machine, order, is_new=False, quiet_seconds=quiet_seconds)
 
     def last_lines(self) -> str:
-        """For an error's end. vLLM names the cause far above the end of its traceback."""
-        if not self._log:
-            return ""
-        errors = [line for line in self._log[:-_LAST_LINES] if re.search(r"\w(Error|Exception): ", line)]
-        lines = [*errors[:_EARLIER_ERRORS], *(["..."] if errors else []), *self._log[-_LAST_LINES:]]
-        return "\nIts last log lines:" + "".join(f"\n  {line}" for line in lines)
+        return self._log.last_lines()
+
+    def _until_answered(self, machine: Machine, order: Order, is_new: bool, quiet_seconds: int | None) -> Machine:
+        probe, reported_at = replace(self._probe, machine_name=machine.name), 0.0
+        restarts = not is_new and quiet_seconds is None
+        self._log = log = StartLog(self._log.private)
+        for seconds in clock.polls(self._minutes * 60):
+            machine = self._current(machine)
+            if machine.state == "failed":
+                self._read_log(machine, order, seconds)
+                raise HostFailed(f"{self._cloud.title} could not start it")
+            try:
+                prove(probe, machine, order.ca_certificate)
+                return machine
+            except NotYet as answer:
+                trouble = answer
+            if isinstance(trouble, KeyRefused) and not restarts:
+                raise InferstackError("its engine refuses the endpoint's key")
+            self._read_log(machine, order, seconds)
+            if not (lives := isinstance(trouble, Busy | _Misdirected)):
+                log.check_start(machine, seconds)
+            if machine.state == "stopped" and (not restarts or seconds > _RESTART_SECONDS):
+                raise InferstackError("it was stopped, in the console or for want of credit")
+            if quiet_seconds and not lives and seconds - log.news_at >= quiet_seconds:
+                raise InferstackError(f"{trouble}, and its log has stood still for {quiet_seconds} s")
+            if seconds - reported_at >= _SECONDS_BETWEEN_REPORTS:
+                reported_at = seconds
+                last_line = f" Log: {log.lines[-1]}" if log.lines else ""
+                pulumi.log.info(f"{machine.id} after {seconds / 60:.1f} min: {trouble}.{last_line}")
+        message = f"no completion came in {self._minutes} min (last: {trouble})"
+        if lives and not is_new:
+            raise StillServing(
+                f"The {self._cloud.kind} {machine.id} runs and bills, but {message}. Run `pulumi up` again."
+            )
+        raise InferstackError(f"{message}. If it was still loading, raise startTimeoutMinutes")
 
     def _current(self, machine: Machine) -> Machine:
         try:
-            current = self.cloud.machine(machine.id)
+            current = self._cloud.machine(machine.id)
         except Unclear:
             # An outage of the API is no reason to give up a machine that may be loading well.
             return machine
@@ -82,26 +106,6 @@ class Wait:
             raise InferstackError("it was deleted while it started")
         return current
 
-    def _prove(self, machine: Machine, order: Order, probe: Probe) -> None:
-        if not machine.urls or machine.state == "stopped":
-            raise NotYet(f"the {self.cloud.kind} is {machine.state}")
-        own, *domains = machine.urls
-        probe.prove(own, order.ca_certificate)
-        for url in domains:
-            try:
-                probe.prove(url, None)
-            except NotYet as answer:
-                domain, address = urlsplit(url).hostname, urlsplit(own).hostname
-                raise NotYet(f"the model answers; now point the A record of {domain} at {address} ({answer})") from None
-
-    def _read_log(self, machine: Machine, order: Order) -> None:
-        try:
-            lines = list(self.cloud.logs(machine, order.ca_certificate, _LINES_READ, follow=False))
-        except InferstackError:
-            return
-        self._log = [self._cleaned(line) for line in lines if line.strip()] or self._log
-
-    def _cleaned(self, line: str) -> str:
-        for secret in sorted(self.private, key=len, reverse=True):
-            line = line.replace(secret, MASK)
-        return _ESCAPES.sub("", line)[:400]
+    def _read_log(self, machine: Machine, order: Order, seconds: float) -> None:
+        with suppress(InferstackError):
+            self._log.take(self._cloud.start_log(machine, order.ca_certificate, _LINES_READ), seconds)

@@ -16,7 +16,18 @@ from inferstack_serving.launch import LaunchError
 Properties = dict[str, Any]
 
 # Any input whose name ends so is masked in error messages.
-_SECRET_NAMES = ("key", "token", "password", "secret", "secrets", "kubeconfig", "credentials")
+_SECRET_NAMES = (
+    "key",
+    "keys",
+    "retired",
+    "stringdata",
+    "token",
+    "password",
+    "secret",
+    "secrets",
+    "kubeconfig",
+    "credentials",
+)
 _SHORTEST_SECRET = 6
 
 
@@ -77,6 +88,16 @@ class Entry(dynamic.ResourceProvider):
 def is_unknown(value: object) -> bool:
     """True at preview for an input that depends on a resource which does not exist yet."""
     return isinstance(value, Unknown) or value == rpc.UNKNOWN
+
+
+def has_unknown(value: object) -> bool:
+    if isinstance(value, dict):
+        return has_unknown(list(value.values()))
+    return any(map(has_unknown, value)) if isinstance(value, list) else is_unknown(value)
+
+
+def without(props: Properties, *names: str) -> Properties:
+    return {key: value for key, value in props.items() if key not in names}
 
 
 def _with_integers(value: Any) -> Any:

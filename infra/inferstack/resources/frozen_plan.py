@@ -1,86 +1,110 @@
-"""Keeps the model's revision and the plan in the state, until the settings behind them change.
+"""Keeps the model's revision, the plan and the launch in the state, until the settings behind them change.
 
 The work happens in `check`: it alone sees the old inputs, and what it returns is known at preview.
 """
 
+import base64
 import json
-from collections.abc import Callable
-from pathlib import Path
+import os
+import zlib
+from collections.abc import Sequence
 
 import pulumi
 from pulumi import dynamic
 
-from inferstack.models.facts import ModelFacts
-from inferstack.models.reference import LocalModel
+from inferstack.contract.launch import UPGRADE_VARIABLE, model_stamp
+from inferstack.contract.target import Target
+from inferstack.records import FORMAT, Json
 from inferstack.resources.dynamic import Properties, is_unknown
+from inferstack.resources.freezing import Freezer, Frozen, Parser, Wish, settings_text
 from inferstack.spec import Spec
 
-_WITHOUT_EFFECT_ON_PLAN = {"name", "paused", "apiKey", "previousApiKey", "hfToken"}
-_STORED = ("settings", "model", "facts", "choice")
+_MOST_EARLIER = 4
+
+
+class PlanRecord(Frozen):
+    # Packed, and always a secret: the settings may have been one then.
+    earlier: str = ""
+    # JSON of the target and its scope, and of `Deployment.former`.
+    place: str = ""
+    former: str = "null"
 
 
 class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
-    facts: pulumi.Output[str]
-    choice: pulumi.Output[str]
-
     def __init__(
-        self, provider: dynamic.ResourceProvider, name: str, spec: Spec, sensitive: bool, opts: pulumi.ResourceOptions
+        self,
+        provider: dynamic.ResourceProvider,
+        name: str,
+        spec: Spec,
+        target: Target,
+        sensitive: bool,
+        endpoint: pulumi.Resource,
     ) -> None:
-        settings = {key: value for key, value in spec.to_settings().items() if key not in _WITHOUT_EFFECT_ON_PLAN}
-        texts = {"settings": json.dumps(settings, sort_keys=True), "model": model_stamp(spec), "facts": ""}
-        props = {
+        self.upgrading = bool(os.environ.get(UPGRADE_VARIABLE))
+        texts = {"settings": settings_text(spec), "model": model_stamp(spec), "facts": "", "launches": ""}
+        record = PlanRecord.inputs(
             **{key: pulumi.Output.secret(text) if sensitive else text for key, text in texts.items()},
-            "choice": None,
+            launch_inputs=json.dumps({**target.launch_inputs(spec), "sensitive": sensitive}, sort_keys=True),
+            place=_place(spec.target, target.scope(spec)),
+            earlier=pulumi.Output.secret(""),
+            choice=None,
+            former=None,
+        )
+        organization, stack = pulumi.get_organization(), pulumi.get_stack()
+        for_this_run = {
             "hfToken": pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
+            "upgrade": self.upgrading,
+            "stack": f"{organization}/{pulumi.get_project()}/{stack}" if organization else stack,
+            "name": name,
         }
-        super().__init__(provider, name, props, opts)
+        super().__init__(provider, name, record | for_this_run, pulumi.ResourceOptions(parent=endpoint))
+        outputs = pulumi.Output.all(**{key: vars(self)[key] for key in record})
+        self.record = pulumi.Output.unsecret(outputs).apply(PlanRecord.read)
 
 
 class PlanLifecycle(dynamic.ResourceProvider):
-    def __init__(self, parse: Callable[[Properties, str], Spec]) -> None:
+    def __init__(self, parse: Parser) -> None:
         self._parse = parse
 
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
-        same_model = olds.get("model") == news["model"]
-        if same_model and olds.get("settings") == news["settings"]:
-            return dynamic.CheckResult(_stored(olds), [])
+        wish, old = Wish.read(news), PlanRecord.read(olds) if olds else None
+        if old and old.format < FORMAT:
+            old = self._inherited(old, wish, news)
+        elif old and old.fulfils(wish) and old.place == news["place"] and not news["upgrade"]:
+            return dynamic.CheckResult(old.stored(), [])
 
-        # Imported late, so that an `up` with no changes loads neither the hub client nor the planner.
-        from inferstack.models.lookup import read_facts
-        from inferstack.planning.choice import choose
-
-        spec = self._parse(json.loads(news["settings"]), "endpoint")
+        known = [Frozen.read(old.stored()), *_unpacked(old.earlier)] if old else []
         token = None if is_unknown(news.get("hfToken")) else news.get("hfToken")
-        facts = ModelFacts.model_validate_json(olds["facts"]) if same_model else read_facts(spec, token)
-        planned = {"facts": facts.model_dump_json(), "choice": choose(spec, facts).model_dump_json()}
-        return dynamic.CheckResult(_stored({**news, **planned}), [])
+        frozen = Freezer(self._parse, known).freeze(wish, token, news["upgrade"])
+        earlier = [] if news["upgrade"] else [it for it in known if not it.fulfils(wish)]
+        former = old.former if old and old.place == news["place"] else "null"
+        rest = {"earlier": _packed(earlier[:_MOST_EARLIER]), "place": news["place"], "former": former}
+        return dynamic.CheckResult(frozen.stored() | rest, [])
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=_stored(olds) != _stored(news))
+        return dynamic.DiffResult(changes=PlanRecord.read(olds) != PlanRecord.read(news))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult("plan", _stored(props))
+        return dynamic.CreateResult("plan", PlanRecord.read(props).stored())
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_stored(news))
+        return dynamic.UpdateResult(PlanRecord.read(news).stored())
+
+    def _inherited(self, old: PlanRecord, wish: Wish, news: Properties) -> PlanRecord:
+        from inferstack.resources.format_one import inheritance
+
+        found = inheritance(old, wish, self._parse, news["stack"], news["name"])
+        place = _place(json.loads(old.settings)["target"], found.scope)
+        return PlanRecord.read({**found.frozen.stored(), "place": place, "former": json.dumps(found.former)})
 
 
-def _stored(props: Properties) -> Properties:
-    return {key: props.get(key) for key in _STORED}
+def _place(target: str, scope: Json) -> str:
+    return json.dumps([target, scope], sort_keys=True)
 
 
-def model_stamp(spec: Spec) -> str:
-    """Changes when the facts must be read again. A file on disk can change under the same name."""
-    stamp = f"{spec.model} for {spec.engine or spec.target}"
-    if not isinstance(spec.model, LocalModel):
-        return stamp
-    try:
-        files = _weight_files(spec.model.path)
-        changed = max((file.stat().st_mtime_ns for file in files), default=0)
-        return f"{stamp}, {sum(file.stat().st_size for file in files)} bytes at {changed}"
-    except OSError:
-        return f"{stamp}, unreadable"
+def _packed(entries: Sequence[Frozen]) -> str:
+    return base64.b64encode(zlib.compress(json.dumps([it.stored() for it in entries]).encode())).decode()
 
 
-def _weight_files(path: Path) -> list[Path]:
-    return [*path.glob("*.gguf"), *path.glob("*.safetensors")] if path.is_dir() else [path]
+def _unpacked(text: str) -> list[Frozen]:
+    return [Frozen.read(it) for it in json.loads(zlib.decompress(base64.b64decode(text)))] if text else []

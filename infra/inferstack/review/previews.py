@@ -4,7 +4,8 @@ import os
 import tempfile
 from dataclasses import dataclass
 
-from inferstack.live.stack import run_pulumi, stack_names
+from inferstack.live.stack import stack_names
+from inferstack.toolchain.pulumi_state import run_pulumi
 
 _SECRET_ENDINGS = ("_TOKEN", "_KEY", "_PASSPHRASE", "_PASSWORD", "_KEY_ID", "_BACKEND_URL")
 

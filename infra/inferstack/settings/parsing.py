@@ -117,3 +117,9 @@ def _problems(details: list[ErrorDetails], model: type[Settings], prefix: str) -
 
 def _has_login(value: object) -> bool:
     return isinstance(value, str) and "@" in value.partition("://")[2].partition("/")[0]
+
+
+def spec_and_target(stored: Mapping[str, object]) -> tuple[Spec, Target]:
+    """For settings out of the state."""
+    spec = parse_settings(stored, "endpoint")
+    return spec, find_target(spec.target)

@@ -63,13 +63,14 @@ class ImitatedVm:
 class CudoStandIn(StandIn):
     def __init__(self, contract=None, launch=Imitation):
         super().__init__(contract, launch)
+        self.project = PROJECT
         self.groups = {}
         self.sold_out = set()
         self.prices = {}
         self.failing_hosts = []
         self.gpus = ["GPU-A", "GPU-B", "GPU-C"]
         self.boot = ImitatedVm
-        self._addresses = (f"127.0.0.{number}" for number in itertools.count(2))
+        self._addresses = (f"127.0.{number // 250}.{number % 250 + 2}" for number in itertools.count())
         # The API's own port is certain to be free on the other loopback addresses.
         self.settings = {"target": "cudo", "cudo.project": PROJECT, "cudo.port": self.server.server_port}
 
@@ -98,11 +99,11 @@ class CudoStandIn(StandIn):
         return Reply(status, {"code": {400: 3, 401: 16, 404: 5, 409: 6}.get(status, 2), "message": message})
 
     def routes(self):
-        project = f"/v1/projects/{PROJECT}"
+        project, listed = f"/v1/projects/{self.project}", {"id": self.project, "createBy": f"owner-of-{self.project}"}
         groups = f"{project}/networks/security-groups"
         return (
             ("GET", "/v1/vms/machine-types", lambda _: Reply(200, {"machineTypes": self._types()})),
-            ("GET", "/v1/projects", lambda _: Reply(200, {"projects": [{"id": PROJECT}], "pageToken": ""})),
+            ("GET", "/v1/projects", lambda _: Reply(200, {"projects": [listed], "pageToken": ""})),
             ("POST", f"{project}/vm", self._create_vm),
             ("GET", f"{project}/vms", self._list_vms),
             ("GET", f"{project}/vms/([^/]+)", self._read_vm),
@@ -110,7 +111,7 @@ class CudoStandIn(StandIn):
             ("POST", groups, self._create_group),
             ("GET", groups, self._list_groups),
             *((method, f"{groups}/([^/]+)", self._one_group) for method in ("GET", "PATCH", "DELETE")),
-            ("GET", "/v1/projects/.*", lambda _: self.refusal(404, "no such project")),
+            (".*", "/v1/projects/.*", lambda _: self.refusal(404, "no such project")),
         )
 
     def _types(self):
@@ -132,6 +133,7 @@ class CudoStandIn(StandIn):
         vm = self.machines[name] = {
             "id": name, "state": "FAILED" if failed else "ACTIVE", "datacenterId": body["dataCenterId"],
             "publicIpAddress": next(self._addresses), "gpuModel": kind["gpuModel"], "gpuQuantity": body["gpus"],
+            "createTime": datetime.datetime.now(datetime.UTC).isoformat(),
             "rules": group["rules"], "price": {"totalPriceHr": kind["gpuPriceHr"]},
             **{key: body[key] for key in ("metadata", "securityGroupIds", "vcpus")},
         }  # fmt: skip

@@ -1,5 +1,6 @@
 """What runs on a stand-in's machine: an imitation that starts at once, or the container's real command."""
 
+import base64
 import hashlib
 import os
 import re
@@ -10,11 +11,12 @@ from contextlib import suppress
 
 import requests
 
+from tests.support.engine_replies import engine_reply
 from tests.support.rented.server import Reply, page
 
 
 class Imitation:
-    """Answers as an engine would, to the keys in its variables."""
+    """Answers as an engine would, to the keys in its variables, and refuses what the real ones refuse."""
 
     def __init__(self, command, environment):
         self.command, self.environment = command, environment
@@ -22,15 +24,34 @@ class Imitation:
         # Replies to give first, as a proxy does while the engine starts.
         self.booting = [page(502)]
         self.is_open = False
+        self.is_dead = False
+        self.on_gpu = True
+        hidden = base64.b64decode(environment.get("INFERSTACK_ARGUMENTS", "")).decode().split("\0")
+        self.words = [*command, *hidden]
+        self.is_vllm = "--served-model-name" in self.words
+        self.model = self.words[self.words.index("--served-model-name" if self.is_vllm else "--alias") + 1]
 
     def answer(self, request):
-        if self.booting:
-            return self.booting.pop(0)
+        if self.booting or self.is_dead:
+            return self.booting.pop(0) if self.booting else page(502)
+        if str(request) == "GET /health":
+            return Reply(200, {"status": "ok"})
         if not self.is_open and not self.admits(request.key):
             return Reply(401, {"error": {"message": "Invalid API Key"}})
-        if request.path == "/v1/models":
-            return Reply(200, {"data": []})
-        return Reply(200, {"choices": [{"message": {"content": "Hello"}}]})
+        return Reply(*engine_reply(request.method, request.path, request.body, self.model, self.is_vllm))
+
+    def without_cuda(self):
+        """As on a host whose driver fails. The lines are those of PyTorch and of llama.cpp."""
+        self.on_gpu = False
+        if self.is_vllm:
+            self.lines = ["RuntimeError: CUDA unknown error - this may be due to an incorrectly set up environment"]
+        else:
+            self.lines = ["ggml_cuda_init: failed to initialize CUDA: unknown error"]
+        if self.is_vllm or "--device" in self.words:
+            self.is_dead = True
+            name = self.environment["INFERSTACK_MACHINE"]
+            self.lines += [f"inferstack: {name} gave up: the engine exited with status 1"]
+        return self
 
     def admits(self, key):
         keys = self.environment.get("LLAMA_API_KEY", "none").split(",")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import time
 from dataclasses import replace
 
 from tests.support.rented.engines import Imitation
@@ -21,6 +22,8 @@ class RunpodStandIn(StandIn):
         self.prices = {}
         # Whether each next pod's host fails.
         self.failing_hosts = []
+        # For each next pod: None, or the system log of a host that never starts its container.
+        self.stuck_hosts, self._system_logs = [], {}
         self.catalog = []
         self.sites = [
             _site("US-NO-1", [], "HIGH"),
@@ -111,8 +114,11 @@ class RunpodStandIn(StandIn):
         failed = self.failing_hosts and self.failing_hosts.pop(0)
         cost = self.prices.get(gpu["id"], 0.1) * gpu["count"]
         reply = self._add(self.machines, {**body, "status": "ERROR" if failed else "RUNNING", "cost": cost})
+        self.machines[reply.body["id"]]["createdAt"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self.created.append(body)
-        if not failed:
+        if self.stuck_hosts and (lines := self.stuck_hosts.pop(0)) is not None:
+            self._system_logs[reply.body["id"]] = lines
+        elif not failed:
             self._start(reply.body)
         return Reply(201, {**reply.body, "status": "PROVISIONING"})
 
@@ -125,7 +131,8 @@ class RunpodStandIn(StandIn):
     def _change_pod(self, request, pod):
         self.stop(pod["id"])
         pod.update(request.body)
-        self._start(pod)
+        if pod["status"] == "RUNNING":
+            self._start(pod)
         return Reply(200, pod)
 
     def _delete_pod(self, _, pod):
@@ -134,7 +141,11 @@ class RunpodStandIn(StandIn):
 
     def _logs(self, request, pod):
         lines = self.running[pod["id"]].log() if pod["id"] in self.running else []
-        events = (json.dumps({"source": "container", "line": it}) for it in lines[-int(request.query["tail"]) :])
+        entries = [
+            *(("system", it) for it in self._system_logs.get(pod["id"], ())),
+            *(("container", it) for it in lines),
+        ]
+        events = (json.dumps({"source": source, "line": it}) for source, it in entries[-int(request.query["tail"]) :])
         return Reply(200, "".join(f"id: 1\ndata: {it}\n\n" for it in events).encode())
 
     def _delete_volume(self, _, volume):

@@ -118,6 +118,8 @@ class StandIn:
         self.running = {}
         self.created = []
         self.launch = launch
+        # Another customer of the same cloud, made by `other_account`.
+        self.neighbour = None
         self._contract = contract
         self._lock = threading.RLock()
         self.server = Server(self.answer)
@@ -134,14 +136,23 @@ class StandIn:
         return reply if fault else real
 
     def _routed(self, request):
+        if self.neighbour and request.key == self.neighbour.key:
+            return self.neighbour._routed(request)
         if request.key != self.key:
             return self.refusal(401, "invalid key")
         for method, pattern, handler in self.routes():
-            if method == request.method and (match := re.fullmatch(pattern, request.path)):
+            if re.fullmatch(method, request.method) and (match := re.fullmatch(pattern, request.path)):
                 with self._lock:
                     return handler(request, *match.groups())
         self.violations.append(f"no route for {request}")
         return self.refusal(405, "no such route")
+
+    def other_account(self):
+        """The variable with the key of an account that is valid, and holds nothing."""
+        if self.neighbour is None:
+            self.neighbour = type(self)()
+            self.neighbour.key, self.neighbour.project = "key-of-another-account", "another-project"
+        return {next(name for name in self.environment if name.endswith("_KEY")): self.neighbour.key}
 
     def unused_routes(self):
         patterns = (f"{method} {pattern}" for method, pattern, _ in self.routes())
@@ -159,6 +170,10 @@ class StandIn:
         if running := self.running.pop(machine_id, None):
             running.close()
 
+    def engine_of(self, machine_id):
+        running = self.running[machine_id]
+        return getattr(running, "engine", running)
+
     def forget(self, machine_id):
         self.stop(machine_id)
         del self.machines[machine_id]
@@ -166,5 +181,7 @@ class StandIn:
     def close(self):
         for machine_id in list(self.running):
             self.stop(machine_id)
+        if self.neighbour:
+            self.neighbour.close()
         self.server.close()
         assert not self.violations

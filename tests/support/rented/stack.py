@@ -1,4 +1,4 @@
-"""Calls the lifecycles in the order that Pulumi does, in this process, so that a test takes milliseconds."""
+"""Calls the rented lifecycles directly, on made-up GPUs. tests/stateful runs the whole program instead."""
 
 import json
 from contextlib import contextmanager
@@ -6,17 +6,19 @@ from contextlib import contextmanager
 import pytest
 
 from inferstack import clock
+from inferstack.contract.launch import Draft
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.plan import Plan
 from inferstack.rented.machine import MachineLifecycle
-from inferstack.rented.resource import machine_inputs
+from inferstack.rented.records import MachineInputs
+from inferstack.rented.resource import candidates_of
+from inferstack.resources import this_run
+from inferstack.resources.account import AccountLifecycle, AccountRecord
 from inferstack.resources.identity import IdentityLifecycle
 from inferstack.settings.parsing import parse_settings
 from inferstack.targets import TARGETS, find_target
 from inferstack.targets.cudo.authority import new_authority
-from inferstack.targets.cudo.render import render as render_vm
-from inferstack.targets.runpod.render import render as render_pod
-from inferstack.targets.runpod.volume_lifecycle import VolumeLifecycle
+from inferstack.targets.runpod.volume_lifecycle import VolumeLifecycle, VolumeRecord
 from tests.support.rented.cudo import CudoStandIn
 from tests.support.rented.runpod import RunpodStandIn
 
@@ -24,7 +26,6 @@ DEPLOYMENT_ID = "0123456789"
 KEY = "first-key-0123456789"
 REVISION = "c0ffee" * 6 + "c0ff"
 STAND_INS = {"runpod": RunpodStandIn, "cudo": CudoStandIn}
-RENDERERS = {"runpod": render_pod, "cudo": render_vm}
 AUTHORITY = new_authority(DEPLOYMENT_ID)
 
 
@@ -82,7 +83,7 @@ class Stack:
 
     @property
     def machine_id(self):
-        return self.state["machine"][1]
+        return self.outputs["machineId"]
 
     @property
     def outputs(self):
@@ -94,29 +95,39 @@ class Stack:
 
     def up(self, **settings):
         """What happened to the machine: created, same, updated or replaced."""
+        this_run.declared.clear()
         self.settings.update(settings)
         spec = spec_of(**self.settings)
-        place = {"target": spec.target, "scope": find_target(spec.target).scope(spec)}
+        target = find_target(spec.target)
+        place = {"target": spec.target, "scope": target.scope(spec)}
         self.places += [] if place in self.places else [place]
         plans = [plan_of(spec, gpu) for gpu in self.gpus]
-        facts, more = facts_of(plans[0].engine, **self.facts), (True,) if self.sensitive else ()
-        inputs = machine_inputs(
-            spec, place["scope"], plans, lambda plan: RENDERERS[spec.target](spec, facts, plan, *more)
-        )
-        inputs |= {"deploymentId": DEPLOYMENT_ID, "secrets": dict(self.secrets)}
+        facts = facts_of(plans[0].engine, **self.facts)
+        launches = {plan.hardware: target.render(Draft(spec, facts, plan, self.sensitive)) for plan in plans}
+        self._step("account", AccountLifecycle(TARGETS), AccountRecord.inputs(deployment_id=DEPLOYMENT_ID, **place))
+        owned = {"deployment_id": DEPLOYMENT_ID, "owner": self.state["account"][2]["owner"]}
+        keys = {name: key for name, key in self.secrets.items() if name != "hfToken"}
+        inputs = MachineInputs.inputs(
+            **owned, cloud=spec.target, scope=place["scope"], paused=spec.paused, automatic=not spec.hardware,
+            candidates=candidates_of(spec, plans, launches), model_name=spec.name,
+            timeout_minutes=spec.block.start_timeout_minutes,
+            secrets={"keys": keys, "hfToken": self.secrets.get("hfToken")},
+        )  # fmt: skip
         if spec.target == "cudo":
             inputs["caCertificate"], inputs["secrets"]["caKey"] = AUTHORITY
-        elif spec.block.volume_gb:
-            wanted = {"sizeGb": spec.block.volume_gb, "dataCenters": list(spec.block.data_centers), "gpus": self.gpus}
-            self._step("volume", VolumeLifecycle(), {"deploymentId": DEPLOYMENT_ID, **wanted})
+        elif size := spec.block.volume_gb:
+            wanted = VolumeRecord.inputs(
+                **owned, size_gb=size, data_centers=list(spec.block.data_centers), gpus=self.gpus
+            )
+            self._step("volume", VolumeLifecycle(), wanted)
             _, volume_id, volume = self.state["volume"]
             inputs["volume"] = {"id": volume_id, "dataCenter": volume["dataCenter"]}
-        self.inputs = inputs
+        self.inputs, before = inputs, "machine" in self.state and self.machine_id
         happened = self._step("machine", MachineLifecycle(TARGETS), inputs)
         self._delete_condemned()
         if "volume" not in inputs:
             self._delete("volume")
-        return happened
+        return "replaced" if before and before != self.machine_id else happened
 
     def refresh(self):
         for name, (lifecycle, resource_id, outputs) in list(self.state.items()):
@@ -126,9 +137,11 @@ class Stack:
                 del self.state[name]
 
     def destroy(self):
-        self._delete_condemned()
+        this_run.declared.clear()
         self._delete("machine")
+        self._delete_condemned()
         self._delete("volume")
+        self._delete("account")
         self._check_interrupt()
         IdentityLifecycle(TARGETS).delete(DEPLOYMENT_ID, {"places": self.places})
         self.places = []
@@ -141,10 +154,8 @@ class Stack:
         old = _, resource_id, outputs = self.state[name]
         diff = lifecycle.diff(resource_id, outputs, inputs)
         if diff.replaces:
-            if diff.delete_before_replace:
-                self._delete(name)
             self._create(name, lifecycle, inputs)
-            self.condemned += [] if diff.delete_before_replace else [old]
+            self.condemned.insert(0, old)
             return "replaced"
         if diff.changes:
             self.state[name] = (lifecycle, resource_id, lifecycle.update(resource_id, outputs, inputs).outs)

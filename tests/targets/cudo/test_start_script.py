@@ -7,9 +7,9 @@ from importlib.resources import files
 
 import pytest
 import requests
+from inferstack.rented.probe import trusting
 
 from inferstack.rented.operations import RentedOperations
-from inferstack.rented.probe import trusting
 from inferstack.targets.cudo.authority import new_authority
 from tests.support.rented.cudo import PROJECT, engine_of
 from tests.support.rented.engines import imitation

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from inferstack.contract.abilities import Bills
 from inferstack.contract.abilities import KeepsVolume as KeepsVolume
 from inferstack.contract.abilities import Pauses as Pauses
 from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import ReadsStorage as ReadsStorage
 from inferstack.contract.abilities import Scales as Scales
-from inferstack.contract.abilities import Sweeps
+from inferstack.contract.account import Account
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
 from inferstack.contract.target import Target as Target
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class CivoTarget(ServiceTarget, Sweeps):
+class CivoTarget(ServiceTarget, Bills):
     name = "civo"
     settings = CivoSettings
     released = "the node pool"
@@ -40,6 +41,16 @@ class CivoTarget(ServiceTarget, Sweeps):
 
     def scope(self, spec: Spec) -> dict[str, str]:
         return {"region": spec.block_as(CivoSettings).region}
+
+    def account_kind(self) -> type[Account]:
+        from inferstack.targets.civo.account import CivoAccount
+
+        return CivoAccount
+
+    def account(self, scope: Mapping[str, str]) -> Account:
+        from inferstack.targets.civo.account import CivoAccount
+
+        return CivoAccount(scope)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.civo.component import deploy

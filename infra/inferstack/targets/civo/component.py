@@ -4,68 +4,103 @@ from dataclasses import replace
 
 import pulumi
 import pulumi_civo as civo
+from pulumi import dynamic
 
-from inferstack.cluster.connection import Connection, if_known, plainly
+from inferstack.cluster.connection import Connection, if_known, plainly, unknown
 from inferstack.cluster.image import serving_image
+from inferstack.cluster.placed import Placed, depending_on
 from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError
 from inferstack.inference_service.component import InferenceService, Placement, ask_for, needs, surveyed
+from inferstack.inference_service.kinds import INFERENCE_SERVICES
 from inferstack.inference_service.manifests import Site
+from inferstack.resources.account import CloudAccount
 from inferstack.targets.civo.api import TOKEN_NEED, Civo, Item, find_token
 from inferstack.targets.civo.marks import owner_of, pool_labels
 from inferstack.targets.civo.own_cluster import create_cluster, install_kserve
+from inferstack.targets.civo.pools import PoolRecord, StraysRecord
 from inferstack.targets.civo.settings import CivoSettings
+
+
+class KeptPool(dynamic.Resource, module="inferstack", name="KeptPool"):
+    pass
+
+
+class StrayPools(dynamic.Resource, module="inferstack", name="StrayPools"):
+    pass
 
 
 def deploy(deployment: Deployment) -> Served:
     spec, block = deployment.spec, deployment.spec.block_as(CivoSettings)
-    ask_for([*_own_needs(block), *needs(deployment)])
+    blind = pulumi.runtime.is_dry_run() and not find_token()
+    ask_for([*([] if blind or find_token() else [TOKEN_NEED]), *_own_needs(block), *needs(deployment)])
+    if blind:
+        unchecked = "the cluster, the pool, and whether the model answers. Civo's resources may show as changed"
+        pulumi.log.warn(f"{TOKEN_NEED} `pulumi up` needs it. Not checked: {unchecked}.", deployment.opts.parent)
     _warn_of_idle_cost(deployment, block)
+    account = CloudAccount(deployment)
+    deployment = replace(deployment, opts=deployment.opts.merge(pulumi.ResourceOptions(depends_on=[account])))
     # The provider replaces nothing by itself, so another region has to be other resources.
     prefix = f"{deployment.name}-{block.region.lower()}"
-    provider = civo.Provider(f"{prefix}-civo", region=block.region, opts=deployment.opts)
+    # With an unknown setting it is not started, and so asks for no token.
+    address = unknown() if blind else None
+    provider = civo.Provider(f"{prefix}-civo", region=block.region, api_endpoint=address, opts=deployment.opts)
     opts = deployment.opts.merge(pulumi.ResourceOptions(provider=provider))
     namespace = block.namespace or "default"
 
     cluster_id: pulumi.Input[str]
+    after: list[pulumi.Resource | Placed] = []
     if block.create:
-        checked = if_known(deployment.id).apply(plainly(lambda mark: _check_name_and_size(block, mark)))
+        checked = if_known(deployment.id).apply(
+            plainly(lambda mark: None if blind else _check_name_and_size(block, mark))
+        )
         cluster = create_cluster(replace(deployment, id=checked.apply(lambda _: deployment.id)), prefix, opts)
         cluster_id = cluster.id
-        connection = Connection(deployment, cluster.kubeconfig, None, namespace, cluster_id)
+        connection = Connection(deployment, INFERENCE_SERVICES, cluster.kubeconfig, None, namespace, cluster_id, blind)
         after = install_kserve(deployment, prefix, cluster, connection)
         site = pulumi.Output.from_input(Site(namespace, "standard", "Standard"))
     else:
-        found = _existing_cluster(block)
-        cluster_id, after = found["id"], []
-        connection = Connection(deployment, found["kubeconfig"], None, namespace, cluster_id)
+        found = {"id": unknown(), "kubeconfig": unknown()} if blind else _existing_cluster(block)
+        cluster_id = found["id"]
+        connection = Connection(deployment, INFERENCE_SERVICES, found["kubeconfig"], None, namespace, cluster_id, blind)
         checked = if_known(deployment.id).apply(plainly(lambda mark: _check_not_ours(found, mark)))
         site = checked.apply(lambda _: surveyed(deployment, connection))
 
     service = InferenceService(deployment, connection, site, after)
-    locator = {**service.locator(), "region": block.region, "clusterId": cluster_id}
+    in_region = {"deployment_id": deployment.id, "region": block.region, "owner": account.owner}
+    spared: list[pulumi.Input[str]] = list((deployment.former or {}).get("ids", ()))
     if spec.paused:
-        return Served(url=None, locator=locator)
-
-    image = serving_image(deployment, block, "llama-cpp")
-    size, count = deployment.plan.provider_id or deployment.plan.hardware, spec.max_replicas
-    labels = deployment.id.apply(lambda mark: pool_labels(mark, size, count))
-    # The provider accepts a new size and then fails, and panics on a new count.
-    replacing = pulumi.ResourceOptions(replace_on_changes=["size", "nodeCount", "clusterId"], depends_on=after)
-    pool = civo.KubernetesNodePool(
-        f"{prefix}-pool",
-        cluster_id=cluster_id,
-        # Billing starts only once the cluster has passed its checks and the image is pushed.
-        size=pulumi.Output.all(site, if_known(image)).apply(lambda _: size),
-        node_count=count,
-        labels=labels,
-        opts=opts.merge(replacing),
+        served = service.pause()
+    else:
+        image = serving_image(deployment, block, "llama-cpp")
+        size, count = deployment.plan.provider_id or deployment.plan.hardware, spec.max_replicas
+        labels = deployment.id.apply(lambda mark: pool_labels(mark, size, count))
+        # The provider accepts a new size and then fails, and panics on a new count.
+        replacing = pulumi.ResourceOptions(replace_on_changes=["size", "nodeCount", "clusterId"], retain_on_delete=True)
+        pool = civo.KubernetesNodePool(
+            f"{prefix}-pool",
+            cluster_id=cluster_id,
+            # Billing starts only once the cluster has passed its checks and the image is pushed.
+            size=pulumi.Output.all(site, if_known(image)).apply(lambda _: size),
+            node_count=count,
+            labels=labels,
+            opts=opts.merge(replacing).merge(depending_on(after)),
+        )
+        wanted = PoolRecord.inputs(
+            **in_region, cluster_id=cluster_id, pool_id=pool.id, size=size, count=count, labels=labels
+        )
+        kept = KeptPool(deployment.providers.node_pool, f"{prefix}-pool-kept", wanted, deployment.opts)
+        served = service.serve(image, Placement(labels, pool.id, [kept]))
+        spared.append(pool.id)
+    last = deployment.opts.merge(depending_on([service.ready]))
+    StrayPools(
+        deployment.providers.stray_pools, f"{prefix}-strays", StraysRecord.inputs(**in_region, spared=spared), last
     )
-    return replace(service.serve(image, Placement(labels, pool.id)), locator=locator)
+    return replace(served, locator={**service.locator(), "region": block.region, "clusterId": cluster_id})
 
 
 def _own_needs(block: CivoSettings) -> list[str]:
-    found = [] if find_token() else [TOKEN_NEED]
+    found = []
     if not block.cluster and not block.create:
         found.append("civo.cluster: is needed. Name a cluster that runs KServe, or set civo.create to true.")
     provider_region = pulumi.Config("civo").get("region")
@@ -92,7 +127,8 @@ def _existing_cluster(block: CivoSettings) -> Item:
         names = ", ".join(item["name"] for item in api.clusters()) or "none"
         raise InferstackError(
             f"civo.cluster: {block.cluster} is not a cluster in {block.region}, which has: {names}. "
-            "Use the exact name, set civo.region, or set civo.create to true."
+            "Use the exact name, set civo.region, or set civo.create to true. If it was there before, CIVO_TOKEN may "
+            "be another account's."
         )
     if not cluster.get("kubeconfig"):
         raise InferstackError(f"civo.cluster: {block.cluster} is {cluster.get('status')}. Try again when it is ACTIVE.")

@@ -16,9 +16,13 @@ def pool_labels(deployment_id: str, size: str, count: int) -> dict[str, str]:
     return {DEPLOYMENT_LABEL: deployment_id, "inferstack/pool": f"{size}-x{count}"}
 
 
+def owner_in(text: str | None) -> str | None:
+    match = re.fullmatch(mark("([0-9a-f]{10})"), text or "")
+    return match[1] if match else None
+
+
 def owner_of(cluster: Item) -> str | None:
-    matches = (re.fullmatch(mark("([0-9a-f]{10})"), tag) for tag in cluster.get("tags") or ())
-    return next((match[1] for match in matches if match), None)
+    return next(filter(None, map(owner_in, cluster.get("tags") or ())), None)
 
 
 def marked_pools(cluster: Item) -> Iterator[tuple[Item, str]]:

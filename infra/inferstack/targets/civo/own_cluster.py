@@ -10,6 +10,7 @@ from pulumi_kubernetes.helm import v3 as helm
 from inferstack.cluster.connection import Connection
 from inferstack.cluster.gate import Gate
 from inferstack.cluster.names import owner_labels
+from inferstack.cluster.placed import Placed, depending_on
 from inferstack.contract.deployment import Deployment
 from inferstack.targets.civo.marks import mark
 from inferstack.targets.civo.settings import CivoSettings
@@ -93,11 +94,13 @@ def create_cluster(deployment: Deployment, prefix: str, opts: pulumi.ResourceOpt
 
 def install_kserve(
     deployment: Deployment, prefix: str, cluster: civo.KubernetesCluster, connection: Connection
-) -> list[pulumi.Resource]:
+) -> list[pulumi.Resource | Placed]:
     """What the endpoint's own objects have to wait for."""
     block = deployment.spec.block_as(CivoSettings)
     arguments: dict[str, pulumi.Input[str]] = {"region": block.region, "cluster_id": cluster.id}
-    ready: list[pulumi.Resource] = [Gate(deployment, f"{prefix}-volumes-gone", f"{_TEARDOWN}:await_volumes", arguments)]
+    ready: list[pulumi.Resource | Placed] = [
+        Gate(deployment, f"{prefix}-volumes-gone", f"{_TEARDOWN}:await_volumes", arguments)
+    ]
     for chart in _CHARTS:
         repository = (block.chart_mirror or chart.repository).rstrip("/")
         is_index = repository.startswith(("http://", "https://"))
@@ -111,10 +114,11 @@ def install_kserve(
             create_namespace=True,
             values=chart.values,
             timeout=900,
-            opts=connection.opts.merge(pulumi.ResourceOptions(depends_on=list(ready), deleted_with=cluster)),
+            opts=connection.opts.merge(depending_on(ready)).merge(pulumi.ResourceOptions(deleted_with=cluster)),
         )
         ready.append(release)
     if block.namespace not in (None, "default", *(chart.namespace for chart in _CHARTS)):
-        manifest = {"metadata": {"name": block.namespace, "labels": deployment.id.apply(owner_labels)}}
-        ready.append(connection.apply(f"{prefix}-namespace", "v1", "Namespace", manifest, depends_on=list(ready)))
+        metadata = {"name": block.namespace, "labels": deployment.id.apply(owner_labels)}
+        manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+        ready.append(connection.apply(f"{prefix}-namespace", manifest, list(ready)))
     return ready

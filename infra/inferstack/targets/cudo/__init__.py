@@ -9,6 +9,7 @@ from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import ReadsStorage as ReadsStorage
 from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.launch import Draft
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
 from inferstack.contract.target import Target as Target
@@ -16,6 +17,7 @@ from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.terms import Terms
+from inferstack.records import Json
 from inferstack.rented.target import RentedTarget
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
@@ -50,6 +52,11 @@ class CudoTarget(RentedTarget):
         from inferstack.targets.cudo.cloud import Cudo
 
         return Cudo
+
+    def render(self, draft: Draft) -> Json:
+        from inferstack.targets.cudo.render import render
+
+        return render(draft)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.cudo.component import deploy

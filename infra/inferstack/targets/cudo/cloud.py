@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from inferstack.api import Json, Refused
+from inferstack.contract.account import TRUST_VARIABLE, Owner, WrongAccount, is_trusted
 from inferstack.errors import InferstackError
 from inferstack.rented import names
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order, State
@@ -32,12 +33,12 @@ class Cudo(Cloud):
     def __init__(self, scope: Mapping[str, str]) -> None:
         super().__init__(scope)
         self._api = open_api()
-        # After a first `up` that failed, the day-two commands know no project.
+        # Without a state, `orphans` knows no project, and looks in all.
         self._project = f"/projects/{scope['project']}" if scope.get("project") else None
         self._groups = f"{self._project}/networks/security-groups"
 
     def machines(self) -> list[Machine]:
-        projects = self._project_paths()
+        projects = [f"/projects/{it}" for it in self._project_ids()]
         records = (vm for path in projects for vm in self._api.call("GET", f"{path}/vms", expect="VMs")["VMs"] or ())
         return [_machine(vm) for vm in records if vm.get("state") != "DELETED"]
 
@@ -81,15 +82,53 @@ class Cudo(Cloud):
                 raise NoCapacity(error.detail) from None
             raise
 
+    def fills(self, machine: Machine, order: Order) -> bool:
+        return machine.editable["rules"] in ([], _open_ports(order.request["rules"]))
+
     def terminate(self, machine_id: str) -> None:
-        for project in self._project_paths():
-            self._api.delete(f"{project}/vms/{machine_id}/terminate", "POST")
+        for project in self._project_ids():
+            self._api.delete(f"/projects/{project}/vms/{machine_id}/terminate", "POST")
 
     def logs(self, machine: Machine, ca_certificate: str | None, lines: int, follow: bool) -> Iterator[str]:
         if not machine.urls:
             raise InferstackError(f"The VM {machine.id} has no address yet. Try again in a minute.")
         token = (machine.record.get("metadata") or {}).get("logToken", "")
         return read_log(machine.urls[0], token, ca_certificate, lines, follow)
+
+    def verify(self, deployment_id: str, owner: Owner | None, has_things: bool = False) -> None:
+        if is_trusted(deployment_id):
+            return
+        try:
+            # The very key that made the VM may have lost the project since.
+            self.machines()
+        except Refused as error:
+            if error.status not in (403, 404) or not (owner or has_things):
+                raise
+            raise WrongAccount(
+                f"{KEY_VARIABLE} cannot see project {self.scope['project']}, where deployment {deployment_id} may "
+                "still bill: the key is another account's, or has lost its access. The state is kept. Use a key that "
+                f"has the project. If the project was deleted, set {TRUST_VARIABLE}={deployment_id}."
+            ) from None
+        super().verify(deployment_id, owner, has_things)
+
+    def holds(self, deployment_id: str) -> bool:
+        return bool(self.owned(deployment_id)) or deployment_id in map(names.owner, self.leftovers())
+
+    def account_id(self) -> str | None:
+        project = next((it for it in self._projects() if it["id"] == self.scope["project"]), {})
+        return names.digest(project["createBy"]) if project.get("createBy") else None
+
+    def leftovers(self) -> list[str]:
+        if self._project:
+            return [group["id"] for group in self._all_groups()]
+        return [name for it in self._projects() for name in Cudo({"project": it["id"]}).leftovers()]
+
+    def remove_leftovers(self, deployment_id: str) -> None:
+        for project in self._project_ids():
+            Cudo({"project": project}).tidy(deployment_id, None)
+
+    def _project_ids(self) -> list[str]:
+        return [self.scope["project"]] if self._project else [project["id"] for project in self._projects()]
 
     def tidy(self, deployment_id: str, keep: Order | None) -> None:
         unused = [
@@ -124,16 +163,14 @@ class Cudo(Cloud):
                 break
         return list(groups.values())
 
-    def _project_paths(self) -> list[str]:
-        if self._project:
-            return [self._project]
-        paths: list[str] = []
+    def _projects(self) -> list[Json]:
+        projects: list[Json] = []
         tokens: list[str | None] = [None]
         while True:
             reply = self._api.call("GET", "/projects", expect="projects", pageToken=tokens[-1])
-            paths += [f"/projects/{project['id']}" for project in reply["projects"] or ()]
+            projects += reply["projects"] or ()
             if (reply.get("pageToken") or None) in tokens:
-                return paths
+                return projects
             tokens.append(reply["pageToken"])
 
 
@@ -165,13 +202,16 @@ def _machine(vm: Json) -> Machine:
     address = vm.get("publicIpAddress") or vm.get("externalIpAddress")
     port = metadata.get("port", str(HTTPS_PORT))
     hosts = [address if port == str(HTTPS_PORT) else f"{address}:{port}", metadata.get("domain")] if address else []
-    editable = [vm.get(key) or None for key in ("securityGroupIds", "gpuQuantity", "vcpus", "memory")]
+    sizes = {key: vm.get(key) for key in ("securityGroupIds", "gpuQuantity", "vcpus", "memory")}
+    ports = _open_ports(vm.get("rules"))
     return Machine(
         id=vm["id"],
         name=vm["id"],
         state=_STATES.get(vm.get("state", ""), "starting"),
         urls=tuple(f"https://{host}" for host in hosts if host),
         usd_per_hour=decimal((vm.get("price") or {}).get("totalPriceHr")),
-        fingerprint=names.digest(editable, _open_ports(vm.get("rules"))),
+        editable={**sizes, "rules": ports},
+        fingerprint=names.digest([value or None for value in sizes.values()], ports),
+        created=vm.get("createTime"),
         record=vm,
     )

@@ -7,8 +7,9 @@ from pulumi import dynamic
 
 from inferstack.contract.deployment import Deployment, Served
 from inferstack.rented.resource import RentedMachine, require
+from inferstack.resources.account import CloudAccount
 from inferstack.targets.cudo.cloud import Cudo
-from inferstack.targets.cudo.render import missing_settings, render
+from inferstack.targets.cudo.render import missing_settings
 from inferstack.targets.cudo.settings import CudoSettings
 
 
@@ -27,16 +28,10 @@ def deploy(deployment: Deployment) -> Served:
     block = spec.block_as(CudoSettings)
     require(Cudo, spec, facts, missing_settings(spec, facts))
     authority = CertificateAuthority(deployment)
-    vm = RentedMachine(
-        deployment,
-        Cudo,
-        lambda plan: render(spec, facts, plan),
-        ca_certificate=authority.certificate,
-        ca_key=authority.key,
-    )
+    vm = RentedMachine(deployment, Cudo, CloudAccount(deployment), None, authority.certificate, authority.key)
     return Served(
         url=vm.url,
         plan=vm.plan.apply(json.loads),
         ca_certificate=None if block.domain else authority.certificate,
-        locator={"machineId": vm.id, "project": block.project, "caCertificate": authority.certificate},
+        locator={"machineId": vm.machine_id, "project": block.project, "caCertificate": authority.certificate},
     )

@@ -6,7 +6,7 @@ import requests
 
 from inferstack import clock
 from inferstack.errors import InferstackError
-from inferstack.rented.probe import trusting
+from inferstack.probe import trusting
 from inferstack.targets.cudo.start_script import LOG_ROUTE
 from inferstack.web import Session
 

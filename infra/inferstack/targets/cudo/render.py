@@ -3,18 +3,20 @@
 from dataclasses import asdict
 
 from inferstack.api import Json
+from inferstack.contract.launch import Draft
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
-from inferstack.plan import Plan
 from inferstack.rented.container import IMAGES, container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.cudo.settings import ANYWHERE, CudoSettings
+from inferstack.targets.cudo.start_script import host_files
 
 _LEAST_SYSTEM_GB = 60
 
 
-def render(spec: Spec, facts: ModelFacts, plan: Plan) -> Json:
+def render(draft: Draft) -> Json:
+    spec, facts, plan = draft.spec, draft.facts, draft.plan
     block = spec.block_as(CudoSettings)
     opened = [(block.port, network) for network in block.allow_from] + [(22, network) for network in block.ssh_from]
     inbound = [
@@ -34,6 +36,7 @@ def render(spec: Spec, facts: ModelFacts, plan: Plan) -> Json:
         "rules": [*inbound, {"ruleType": "RULE_TYPE_OUTBOUND", "protocol": "PROTOCOL_ALL", "ipRangeCidr": ANYWHERE}],
         "domain": block.domain,
         "port": block.port,
+        "host": host_files(block.port, block.domain),
         "engine": {"image": block.image or IMAGES["vllm"][0], **asdict(container(spec, facts, plan))},
     }
 

@@ -20,9 +20,9 @@ if [[ ! $PUBLIC_ADDRESS =~ ^[0-9]+(\.[0-9]+){3}$ ]]; then
   exit 1
 fi
 
-# The image is built for CUDA 13. On a driver before 580 it needs the compatibility libraries that it ships.
+# The image is built for CUDA 13.2. On a driver before 595 it needs the compatibility libraries that it ships.
 driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader | sed -n '1s/^\([0-9]*\)\..*/\1/p')
-OLD_DRIVER=$((${driver:-0} < 580))
+OLD_DRIVER=$((${driver:-0} < 595))
 export PUBLIC_ADDRESS OLD_DRIVER
 
 if ! docker compose version; then

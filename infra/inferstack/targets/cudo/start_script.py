@@ -11,13 +11,15 @@ from typing import Any
 
 import yaml
 
+from inferstack.probe import MACHINE_HEADER
 from inferstack.rented.cloud import Order
 from inferstack.rented.container import MACHINE_VARIABLE, PORT, STORAGE, secret_environment
-from inferstack.rented.probe import MACHINE_HEADER
 
 CADDY_IMAGE = "caddy:2.11.2-alpine"
 HOME = "/opt/inferstack"
 LOG_ROUTE = "/inferstack/log"
+# Filled in for each VM.
+_NAME, _LOG_TOKEN = "@MACHINE@", "@LOG_TOKEN@"
 
 _SERVICE = f"""\
 [Unit]
@@ -28,7 +30,7 @@ StartLimitIntervalSec=0
 
 [Service]
 WorkingDirectory={HOME}
-ExecStart=/bin/bash {HOME}/serve.sh {{name}}
+ExecStart=/bin/bash {HOME}/serve.sh {_NAME}
 Restart=always
 RestartSec=15
 StandardOutput=append:{HOME}/log/engine.log
@@ -40,15 +42,28 @@ WantedBy=multi-user.target
 _ROTATION = f"{HOME}/log/engine.log {{\n  size 50M\n  rotate 2\n  copytruncate\n  missingok\n}}\n"
 
 
-def start_script(name: str, order: Order) -> str:
-    contents = {
+def host_files(port: int, domain: str | None) -> dict[str, Any]:
+    """All of the script that is ours, and the same for every VM of a launch."""
+    texts = {
         f"{HOME}/serve.sh": files(__package__).joinpath("serve.sh").read_text(),
-        f"{HOME}/compose.yaml": yaml.safe_dump(_compose(name, order), default_style='"', width=10**6),
-        f"{HOME}/caddy/Caddyfile": _caddyfile(name, order),
+        f"{HOME}/caddy/Caddyfile": _caddyfile(port, domain),
+        "/etc/logrotate.d/inferstack": _ROTATION,
+        "/etc/systemd/system/inferstack.service": _SERVICE,
+    }
+    return {"files": texts, "compose": _compose(port)}
+
+
+def start_script(name: str, order: Order) -> str:
+    request, token = order.request, log_token(name, order)
+    # Format 1 froze none of this.
+    host = request.get("host") or host_files(request["port"], request["domain"])
+    contents = {
+        **{path: text.replace(_NAME, name).replace(_LOG_TOKEN, token) for path, text in host["files"].items()},
+        f"{HOME}/compose.yaml": yaml.safe_dump(
+            _with_engine(host["compose"], name, order), default_style='"', width=10**6
+        ),
         f"{HOME}/caddy/ca.crt": order.ca_certificate or "",
         f"{HOME}/caddy/ca.key": order.ca_key or "",
-        "/etc/logrotate.d/inferstack": _ROTATION,
-        "/etc/systemd/system/inferstack.service": _SERVICE.format(name=name),
     }
     writes = "".join(
         f"base64 -d >{path} <<'END_OF_FILE'\n{base64.encodebytes(text.encode()).decode()}END_OF_FILE\n"
@@ -65,9 +80,23 @@ def log_token(name: str, order: Order) -> str:
     return hmac.new((order.ca_key or "").encode(), name.encode(), hashlib.sha256).hexdigest()
 
 
-def _compose(name: str, order: Order) -> dict[str, Any]:
-    engine, port = order.request["engine"], order.request["port"]
+def _with_engine(compose: dict[str, Any], name: str, order: Order) -> dict[str, Any]:
+    engine, service = order.request["engine"], compose["services"]["engine"]
     variables = {**engine["environment"], **secret_environment("vllm", order.keys, order.hf_token)}
+    filled = {
+        "image": engine["image"],
+        "entrypoint": [*map(_literal, engine["entrypoint"])],
+        "command": [*map(_literal, engine["command"])],
+        "environment": {
+            **service["environment"],
+            **{variable: _literal(value) for variable, value in variables.items()},
+            MACHINE_VARIABLE: name,
+        },
+    }
+    return {**compose, "services": {**compose["services"], "engine": service | filled}}
+
+
+def _compose(port: int) -> dict[str, Any]:
     gpus = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
     logging = {"driver": "local"}
     return {
@@ -83,14 +112,7 @@ def _compose(name: str, order: Order) -> dict[str, Any]:
             },
             # It publishes no port: only the front reaches it.
             "engine": {
-                "image": engine["image"],
-                "entrypoint": [*map(_literal, engine["entrypoint"])],
-                "command": [*map(_literal, engine["command"])],
-                "environment": {
-                    "VLLM_ENABLE_CUDA_COMPATIBILITY": "${OLD_DRIVER}",
-                    **{variable: _literal(value) for variable, value in variables.items()},
-                    MACHINE_VARIABLE: name,
-                },
+                "environment": {"VLLM_ENABLE_CUDA_COMPATIBILITY": "${OLD_DRIVER}"},
                 "ipc": "host",
                 "volumes": [f"{HOME}/storage:{STORAGE}"],
                 "deploy": {"resources": {"reservations": {"devices": [gpus]}}},
@@ -105,9 +127,8 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def _caddyfile(name: str, order: Order) -> str:
+def _caddyfile(port: int, domain: str | None) -> str:
     # On demand: asking before the domain leads here would use up the authority's limit of failed attempts.
-    domain = order.request["domain"]
     public_site = f"https://{domain} {{\n\ttls {{\n\t\ton_demand\n\t}}\n\timport engine\n}}\n" if domain else ""
     return f"""\
 {{
@@ -129,10 +150,10 @@ def _caddyfile(name: str, order: Order) -> str:
 }}
 
 (engine) {{
-	header {MACHINE_HEADER} {name}
+	header {MACHINE_HEADER} {_NAME}
 	@log {{
 		path {LOG_ROUTE}
-		header Authorization "Bearer {log_token(name, order)}"
+		header Authorization "Bearer {_LOG_TOKEN}"
 	}}
 	handle @log {{
 		root * /var/log/engine
@@ -144,7 +165,7 @@ def _caddyfile(name: str, order: Order) -> str:
 	}}
 }}
 
-https://{{$PUBLIC_ADDRESS}}:{order.request["port"]} {{
+https://{{$PUBLIC_ADDRESS}}:{port} {{
 	tls internal
 	import engine
 }}

@@ -7,12 +7,14 @@ from inferstack.contract.abilities import KeepsVolume as KeepsVolume
 from inferstack.contract.abilities import Pauses, ReadsStorage, Sweeps
 from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import Scales as Scales
+from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned, Target
 from inferstack.errors import Problem as Problem
 from inferstack.models.reference import LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.terms import Terms as Terms
+from inferstack.records import Json
 from inferstack.spec import Reach, Spec
 from inferstack.targets.local.settings import LocalSettings
 
@@ -29,6 +31,16 @@ class LocalTarget(Target, Pauses, ReadsStorage, Sweeps):
 
     def reach(self, spec: Spec) -> Reach:
         return "loopback"
+
+    def render(self, draft: Draft) -> Json:
+        from inferstack.targets.local.render import render
+
+        return render(draft)
+
+    def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
+        from inferstack.targets.local.render import inherit
+
+        return inherit(former)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.local.component import deploy

@@ -1,13 +1,12 @@
 """The `local` target's one resource."""
 
-from dataclasses import replace
+import json
 
 import pulumi
 from pulumi import dynamic
 
 from inferstack.contract.deployment import Deployment, Served
-from inferstack.engines.launch import llama_cpp_launch
-from inferstack.resources.frozen_plan import model_stamp
+from inferstack.targets.local.record import ServerRecord
 from inferstack.targets.local.settings import LocalSettings
 
 
@@ -18,28 +17,24 @@ class Server(dynamic.Resource, module="inferstack", name="LocalServer"):
 def deploy(deployment: Deployment) -> Served:
     spec, plan = deployment.spec, deployment.plan
     settings = spec.block_as(LocalSettings)
-    launch = replace(
-        llama_cpp_launch(spec, deployment.facts, plan),
-        start_timeout_seconds=settings.start_timeout_seconds,
-        model_stamp=model_stamp(spec),
+    live = {"auth": spec.auth, "start_timeout_seconds": settings.start_timeout_seconds}
+    inputs = ServerRecord.inputs(
+        deployment_id=deployment.id,
+        launch=deployment.guarded(json.dumps(deployment.launch["launch"] | live, sort_keys=True)),
+        facts=deployment.guarded(deployment.launch["facts"]),
+        release=deployment.launch["release"],
+        quant=getattr(spec.model, "quant", None),
+        server_path=settings.server_path,
+        on_gpu=plan.device == "gpu",
+        wanted_port=settings.port,
+        paused=spec.paused,
+        keys=pulumi.Output.secret(dict(deployment.keys)),
+        hf_token=deployment.hf_token,
+        needed_bytes=plan.needed_bytes,
+        available_bytes=plan.available_bytes,
+        upgrading=deployment.upgrading,
+        port=None,
     )
-    inputs = {
-        "deploymentId": deployment.id,
-        "launch": deployment.guarded(launch.to_json()),
-        "facts": deployment.guarded(
-            deployment.facts.model_dump_json(include={"reference", "source", "format", "path", "files"})
-        ),
-        "quant": getattr(spec.model, "quant", None),
-        "serverPath": settings.server_path,
-        "wantedPort": settings.port,
-        "paused": spec.paused,
-        "apiKey": deployment.api_key,
-        "previousApiKey": deployment.previous_api_key,
-        "hfToken": deployment.hf_token,
-        "neededBytes": plan.needed_bytes,
-        "availableBytes": plan.available_bytes,
-        "port": None,
-    }
     server = Server(deployment.providers.local_server, f"{deployment.name}-server", inputs, deployment.opts)
     url = server.port.apply(lambda port: f"http://127.0.0.1:{int(port)}" if port else None)
     return Served(

@@ -1,112 +1,169 @@
 """The local server as a dynamic resource. Every change is an update in place."""
 
-import hashlib
-import json
 from collections.abc import Callable
 
 import pulumi
 from pulumi import dynamic
 
-from inferstack.resources.dynamic import Properties
+from inferstack import clock
+from inferstack.errors import InferstackError
+from inferstack.probe import NotYet, Probe
+from inferstack.resources import this_run
+from inferstack.resources.dynamic import Properties, has_unknown, is_unknown, without
 from inferstack.targets.local import processes, server
+from inferstack.targets.local.record import ServerRecord
 from inferstack_serving.launch import LaunchSpec
 
-_SERVED = ("launch", "facts", "quant", "serverPath", "apiKey", "previousApiKey")
 _SECONDS_BEYOND_START = 300
 
 
 class ServerLifecycle(dynamic.ResourceProvider):
-    def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
-        if olds and not olds.get("paused") and not news["paused"] and _lacks_room_for_both(olds, news):
-            pulumi.log.warn("Memory cannot hold the old and the new engine at once: expect downtime while it loads.")
-        if olds and news.get("wantedPort") not in (None, olds.get("wantedPort")):
-            pulumi.log.warn(f"The URL changes to http://{server.HOST}:{news['wantedPort']}.")
-        return dynamic.CheckResult(news, [])
-
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        changed = any(olds.get(key) != news.get(key) for key in (*_SERVED, "wantedPort", "paused", "deploymentId"))
-        if changed or olds["running"] == news["paused"]:
+        if is_unknown(news["deploymentId"]) or news["deploymentId"] != olds["deploymentId"]:
             return dynamic.DiffResult(changes=True)
-        # The server is asked too: it may have died, or taken an update that was never recorded.
-        wanted = None if news["paused"] else {"ready": True, "fingerprint": _fingerprint(news)}
-        return dynamic.DiffResult(changes=server.status(olds["deploymentId"], olds.get("port")) != wanted)
+        unknown = [name for name, value in news.items() if has_unknown(value)]
+        old, new = ServerRecord.read(olds), ServerRecord.read(without(news, *unknown))
+        this_run.declared.add(("server", new.deployment_id))
+        if not old.paused and not new.paused and _lacks_room_for_both(old, new):
+            pulumi.log.warn("Memory cannot hold the old and the new engine at once: expect downtime while it loads.")
+        if new.wanted_port not in (None, old.port):
+            pulumi.log.warn(f"The URL changes to http://{server.HOST}:{new.wanted_port}.")
+        if not new.paused and _gets_new_gateway(old, new):
+            pulumi.log.warn("Downtime: the gateway restarts with the installed code, and loads the model again.")
+            return dynamic.DiffResult(changes=True)
+        if unknown or _asked_for(old) != _asked_for(new) or old.running == new.paused:
+            return dynamic.DiffResult(changes=True)
+        if trouble := _trouble(old):
+            pulumi.log.warn(f"{trouble} `pulumi up` mends that.")
+        return dynamic.DiffResult(changes=trouble is not None)
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult("server", _converge({}, props))
+        new = ServerRecord.read(props)
+        # After `up --replace` or a kill, the server may be there already.
+        running = (port for port in processes.ports_of(new.deployment_id) if server.status(new.deployment_id, port))
+        return dynamic.CreateResult("server", _converge(new.model_copy(update={"port": next(running, None)}), new))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        running = server.status(props["deploymentId"], props.get("port")) is not None
-        return dynamic.ReadResult(id_, {**props, "running": running})
+        old = ServerRecord.read(props)
+        return dynamic.ReadResult(id_, {**props, "running": server.status(old.deployment_id, old.port) is not None})
 
     def update(self, _id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_converge(olds, news))
+        old, new = ServerRecord.read(olds), ServerRecord.read(news)
+        if old.deployment_id != new.deployment_id:
+            processes.stop(old.deployment_id)
+        return dynamic.UpdateResult(_converge(old, new))
 
     def delete(self, _id: str, props: Properties) -> None:
-        processes.stop(props["deploymentId"])
+        if ("server", props["deploymentId"]) not in this_run.declared:
+            processes.stop(props["deploymentId"])
 
 
-def _converge(olds: Properties, news: Properties) -> Properties:
-    if news["paused"]:
-        processes.stop(news["deploymentId"])
-        port = news.get("wantedPort") or olds.get("port")
+def _asked_for(record: ServerRecord) -> tuple[object, ...]:
+    return record.format, record.fingerprint, record.release, record.wanted_port, record.paused
+
+
+def _trouble(record: ServerRecord) -> str | None:
+    """How this machine differs from the state."""
+    expected = set() if record.paused else {record.port}
+    if processes.ports_of(record.deployment_id) - expected:
+        return "An interrupted run left a server running."
+    if record.paused:
+        return None
+    status = server.status(record.deployment_id, record.port)
+    if status is None:
+        return "The server is not running."
+    if status["fingerprint"] != record.fingerprint:
+        return "The server has the settings of an interrupted run."
+    try:
+        _prove(record, record.port)
+    except NotYet as answer:
+        return f"The server does not answer: {answer}."
+    return None
+
+
+def _prove(record: ServerRecord, port: int | None) -> None:
+    probe = Probe(LaunchSpec.from_json(record.launch).model_name, list(record.keys.values()))
+    probe.prove_on_loopback(f"http://{server.HOST}:{port}")
+
+
+def _converge(old: ServerRecord, new: ServerRecord) -> Properties:
+    this_run.declared.add(("server", new.deployment_id))
+    program = old.program if old.engine == new.engine and old.release == new.release else None
+    if new.paused:
+        processes.stop(new.deployment_id)
+        port = new.wanted_port or old.port
     else:
-        port = _serve(olds, news)
-    kept = {key: value for key, value in news.items() if key != "hfToken"}
-    return {**kept, "port": port, "running": not news["paused"]}
+        port, program = _serve(old, new, program)
+        _await_reply(new, port)
+    return new.model_copy(update={"port": port, "program": program, "running": not new.paused}).stored()
 
 
-def _serve(olds: Properties, news: Properties) -> int:
-    deployment_id, wanted = news["deploymentId"], news.get("wantedPort")
-    current = olds["port"] if server.status(deployment_id, olds.get("port")) else None
+def _serve(old: ServerRecord, new: ServerRecord, program: str | None) -> tuple[int, str]:
+    """The port, and the engine's program."""
+    deployment_id = new.deployment_id
+    current = old.port if server.status(deployment_id, old.port) else None
     # Whatever else carries the id is left from an interrupted run, and may hold the port.
     processes.stop(deployment_id, keep_port=current)
-    if current and wanted in (None, current):
-        _give_order(news, _prepared(news), current, _lacks_room_for_both(olds, news))
-        return int(current)
+    launch = None
+    if current and new.wanted_port in (None, current):
+        launch = _prepared(new, program)
+        if not _gets_new_gateway(old, new):
+            _give_order(new, launch, current, _lacks_room_for_both(old, new))
+            return current, launch.command[0]
+        processes.stop(deployment_id)
+        current = None
 
     # The port is taken first: a clash must not wait for a download.
-    with server.listen(wanted, preferred=olds.get("port")) as listener:
+    with server.listen(new.wanted_port, preferred=old.port) as listener:
         port: int = listener.getsockname()[1]
-        launch = _prepared(news)
-        if current and _lacks_room_for_two(olds, news):
+        launch = launch or _prepared(new, program)
+        if current and _lacks_room_for_two(old, new):
             processes.stop(deployment_id)
         server.start(deployment_id, listener)
     survivor = current
     try:
-        _give_order(news, launch, port, make_room=False)
+        _give_order(new, launch, port, make_room=False)
         survivor = port
     finally:
         processes.stop(deployment_id, keep_port=survivor)
-    return port
+    return port, launch.command[0]
 
 
-def _prepared(props: Properties) -> LaunchSpec:
+def _await_reply(record: ServerRecord, port: int) -> None:
+    """The gateway restarts an engine that hangs, and a busy one has a queue."""
+    for _ in clock.polls(LaunchSpec.from_json(record.launch).start_timeout_seconds):
+        try:
+            return _prove(record, port)
+        except NotYet as answer:
+            last = answer
+    raise InferstackError(f"The server does not answer: {last}. `inferstack logs` tells why.")
+
+
+def _gets_new_gateway(old: ServerRecord, new: ServerRecord) -> bool:
+    return new.upgrading and server.is_outdated(new.deployment_id, old.port)
+
+
+def _prepared(record: ServerRecord, program: str | None) -> LaunchSpec:
     # Imported late, so that an `up` with no changes loads neither the hub client nor the toolchain.
     from inferstack.models.facts import ModelFacts
-    from inferstack.targets.local.preparation import prepared
+    from inferstack.targets.local.preparation import engine_for, prepared
 
-    launch, facts = LaunchSpec.from_json(props["launch"]), ModelFacts.model_validate_json(props["facts"])
-    return prepared(launch, facts, props.get("quant"), props.get("serverPath"), props.get("hfToken"), _once_each())
-
-
-def _give_order(props: Properties, launch: LaunchSpec, port: int, make_room: bool) -> None:
-    keys = [key for key in (props.get("apiKey"), props.get("previousApiKey")) if key]
-    order = {"launch": launch.to_json(), "keys": keys, "fingerprint": _fingerprint(props), "makeRoom": make_room}
-    server.apply(props["deploymentId"], port, order, launch.start_timeout_seconds + _SECONDS_BEYOND_START)
+    launch, facts, say = LaunchSpec.from_json(record.launch), ModelFacts.model_validate_json(record.facts), _once_each()
+    return prepared(launch, facts, record.quant, engine_for(record, program, say), record.hf_token, say)
 
 
-def _fingerprint(props: Properties) -> str:
-    return hashlib.sha256(json.dumps([props.get(key) for key in _SERVED]).encode()).hexdigest()
+def _give_order(record: ServerRecord, launch: LaunchSpec, port: int, make_room: bool) -> None:
+    keys = list(record.keys.values())
+    order = {"launch": launch.to_json(), "keys": keys, "fingerprint": record.fingerprint, "makeRoom": make_room}
+    server.apply(record.deployment_id, port, order, launch.start_timeout_seconds + _SECONDS_BEYOND_START)
 
 
-def _lacks_room_for_both(olds: Properties, news: Properties) -> bool:
-    new_engine = any(olds.get(key) != news.get(key) for key in ("launch", "facts", "quant", "serverPath", "wantedPort"))
-    return new_engine and _lacks_room_for_two(olds, news)
+def _lacks_room_for_both(old: ServerRecord, new: ServerRecord) -> bool:
+    return (old.engine, old.wanted_port) != (new.engine, new.wanted_port) and _lacks_room_for_two(old, new)
 
 
-def _lacks_room_for_two(olds: Properties, news: Properties) -> bool:
-    needed = (olds.get("neededBytes") or 0) + (news.get("neededBytes") or 0)
-    return bool(news.get("availableBytes")) and needed > news["availableBytes"]
+def _lacks_room_for_two(old: ServerRecord, new: ServerRecord) -> bool:
+    return 0 < new.available_bytes < old.needed_bytes + new.needed_bytes
 
 
 def _once_each() -> Callable[[str], None]:

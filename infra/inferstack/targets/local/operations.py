@@ -4,6 +4,10 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import psutil
 
 from inferstack.contract.operations import Marked, Operations, Replicas
 from inferstack.errors import InferstackError
@@ -38,12 +42,23 @@ class LocalOperations(Operations):
             kept = None
             time.sleep(0.2)
 
+    def has_outdated_gateway(self) -> bool:
+        return server.is_outdated(self.locator["id"], self.locator.get("port"))
+
     def marked(self) -> list[Marked]:
-        owners = (value.partition(":") for value in processes.marked_processes())
-        return [Marked("server", "server", f"port {port}", owner, 0) for owner, _, port in owners]
+        found = []
+        for mark, group in processes.marked_processes().items():
+            owner, _, port = mark.partition(":")
+            with suppress(psutil.Error):
+                started = datetime.fromtimestamp(min(it.create_time() for it in group), UTC).isoformat()
+                found.append(Marked("server", f"server:{port}", f"port {port}", owner, 0, started))
+        return found
 
     def remove(self, item: Marked) -> None:
-        processes.stop(item.deployment_id)
+        processes.stop(item.deployment_id, only_port=int(item.id.partition(":")[2]))
+
+    def remove_leftovers(self, deployment_id: str) -> None:
+        processes.sweep(deployment_id, {})
 
 
 def _is_at(descriptor: int, path: str) -> bool:

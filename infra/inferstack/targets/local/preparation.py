@@ -6,7 +6,7 @@ from pathlib import Path
 from inferstack.errors import InferstackError
 from inferstack.models.facts import ModelFacts
 from inferstack.paths import cache_dir
-from inferstack.toolchain import host
+from inferstack.targets.local.record import ServerRecord
 from inferstack.toolchain.commands import Progress
 from inferstack.toolchain.converter import converted_model
 from inferstack.toolchain.engine_choice import choose_server, sees_gpu
@@ -14,18 +14,21 @@ from inferstack_serving.launch import LaunchSpec
 from inferstack_serving.weights import fetch
 
 
+def engine_for(record: ServerRecord, program: str | None, progress: Progress) -> Path:
+    """`program` is the one that has run this launch so far."""
+    server = Path(program) if program and Path(program).is_file() else choose_server(record.server_path, progress)
+    if record.on_gpu and not sees_gpu(server):
+        raise InferstackError(
+            f"The plan is for the GPU, but {server} cannot use it. Check the driver and install the CUDA toolkit "
+            "(nvcc), or set hardware to CPU."
+        )
+    return server
+
+
 def prepared(
-    launch: LaunchSpec,
-    facts: ModelFacts,
-    quant: str | None,
-    server_path: str | None,
-    token: str | None,
-    progress: Progress,
+    launch: LaunchSpec, facts: ModelFacts, quant: str | None, server: Path, token: str | None, progress: Progress
 ) -> LaunchSpec:
     """`launch` with the real paths of its program and its model."""
-    server = choose_server(server_path, progress)
-    if host.gpu_backend() == "CUDA" and not sees_gpu(server):
-        progress("This engine cannot use the GPU, so it runs on the CPU. Install the CUDA toolkit (nvcc) to use it.")
     if launch.download:
         model = fetch(launch.download, cache_dir() / "models", token, progress)
     else:

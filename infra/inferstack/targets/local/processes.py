@@ -35,15 +35,18 @@ def marked_processes() -> dict[str, list[psutil.Process]]:
     return found
 
 
-def stop(deployment_id: str, keep_port: int | None = None) -> None:
+def ports_of(deployment_id: str) -> set[int]:
+    marks = (value.partition(":") for value in marked_processes())
+    return {int(port) for owner, _, port in marks if owner == deployment_id}
+
+
+def stop(deployment_id: str, keep_port: int | None = None, only_port: int | None = None) -> None:
     """Lets each gateway finish its replies, then ends whatever is left."""
 
     def ours() -> list[psutil.Process]:
-        kept = mark(deployment_id, keep_port) if keep_port else None
-        servers = marked_processes().items()
-        return [
-            it for value, group in servers if value.startswith(f"{deployment_id}:") and value != kept for it in group
-        ]
+        servers = marked_processes()
+        ports = {only_port} if only_port else ports_of(deployment_id) - {keep_port}
+        return [it for port in ports for it in servers.get(mark(deployment_id, port), ())]
 
     gateways = []
     for process in ours():

@@ -14,6 +14,7 @@ from typing import Any
 
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.targets.local.processes import DAEMON, MARK, mark, run_folder
+from inferstack_serving.code import code_digest
 
 HOST = "127.0.0.1"
 _FIRST_PORT = 8000
@@ -71,6 +72,12 @@ def status(deployment_id: str, port: int | None) -> dict[str, Any] | None:
         return _exchange(deployment_id, port, {}, timeout=10) if port else None
     except (OSError, ValueError):
         return None
+
+
+def is_outdated(deployment_id: str, port: int | None) -> bool:
+    """Whether a gateway runs with other code than is installed."""
+    running = status(deployment_id, port)
+    return running is not None and running.get("code") != code_digest()
 
 
 def apply(deployment_id: str, port: int, order: dict[str, Any], timeout: float) -> None:

@@ -10,6 +10,7 @@ from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import ReadsStorage
 from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
 from inferstack.contract.target import Target as Target
@@ -17,6 +18,7 @@ from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel
 from inferstack.planning.terms import Terms
+from inferstack.records import Json
 from inferstack.spec import Reach, Spec
 from inferstack.targets.openshift.settings import OpenShiftSettings, check, replica_problems, terms
 
@@ -43,6 +45,16 @@ class OpenShiftTarget(ClusterTarget, ReadsStorage):
 
     def terms(self, spec: Spec) -> Terms:
         return terms(spec)
+
+    def render(self, draft: Draft) -> Json:
+        from inferstack.targets.openshift.manifests import render
+
+        return render(draft)
+
+    def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
+        from inferstack.targets.openshift.manifests import inherit
+
+        return inherit(former)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.openshift.component import deploy

@@ -6,14 +6,15 @@ from typing import Any
 
 import pulumi
 
-from inferstack.cluster.connection import Connection, Object
+from inferstack.cluster.connection import Connection
+from inferstack.cluster.names import selector
+from inferstack.cluster.placed import Placed
 from inferstack.cluster.placing import Placer, token_needs
-from inferstack.cluster.readiness import Readiness
-from inferstack.contract.deployment import Deployment, Served
+from inferstack.contract.deployment import API_KEY, Deployment, Served
 from inferstack.errors import InferstackError
 from inferstack.targets.openshift import manifests
 from inferstack.targets.openshift.settings import OpenShiftSettings
-from inferstack.targets.openshift.survey import survey
+from inferstack.targets.openshift.survey import services, survey
 from inferstack.targets.openshift.watch import LlmServiceWatch
 
 
@@ -21,14 +22,14 @@ def deploy(deployment: Deployment) -> Served:
     spec, block = deployment.spec, deployment.spec.block_as(OpenShiftSettings)
     if needs := token_needs(deployment):
         raise InferstackError(needs[0])
-    outline = manifests.inference_service(spec, deployment.facts, deployment.plan)
-    connection = Connection.of(deployment, block)
+    outline = manifests.inference_service(spec, deployment.launch)
+    connection = Connection.of(deployment, services(block.api_version), block)
     placer = Placer(deployment, connection, connection.inspect(partial(survey, spec=spec)))
 
     secrets, accounts = _download_credentials(placer)
     listed: pulumi.Output[Any] = pulumi.Output.from_input(secrets)
     body = pulumi.Output.unsecret(listed).apply(
-        lambda names: manifests.inference_service(spec, deployment.facts, deployment.plan, names)["spec"]
+        lambda names: manifests.inference_service(spec, deployment.launch, names)["spec"]
     )
     # The same object, whichever version it is written in.
     versions = [f"kubernetes:{manifests.GROUP}/{version}:{outline['kind']}" for version in ("v1alpha1", "v1alpha2")]
@@ -42,27 +43,24 @@ def deploy(deployment: Deployment) -> Served:
         "apiVersion": block.api_version,
     }
     if spec.paused:
+        placer.await_pause(locator["name"], selector(manifests.workload_labels(locator["name"])))
         return Served(url=None, api_key=token, locator=locator)
 
     options: dict[str, Any] = {
         "apiVersion": block.api_version,
         "revision": body.apply(lambda it: manifests.revision_of(it["template"])),
         "replicas": spec.min_replicas,
-        "model": spec.name,
-        # These change no field of the spec, and must be tried all the same.
+        # This changes no field of the spec, and must be tried all the same.
         "tokenName": block.token_name if spec.auth else None,
     }
     # The pods are replaced one after another.
     seconds = 60 * (block.timeout_minutes or manifests.TIMEOUT_MINUTES * spec.min_replicas)
-    hidden = {"token": token, "hfToken": deployment.hf_token}
-    ready = Readiness(
-        f"{deployment.name}-ready", connection, service, LlmServiceWatch, options, seconds, deployment.opts, hidden
-    )
+    ready = placer.await_reply(service, LlmServiceWatch, options, seconds, {} if token is None else {API_KEY: token})
     url = pulumi.Output.unsecret(ready.found).apply(lambda found: _url_with_warnings(deployment, found))
     return Served(url=url, api_key=token, locator=locator)
 
 
-def _download_credentials(placer: Placer) -> tuple[list[pulumi.Input[str]], list[Object]]:
+def _download_credentials(placer: Placer) -> tuple[list[pulumi.Input[str]], list[Placed]]:
     spec = placer.deployment.spec
     hub = placer.hub_token() if placer.deployment.facts.repo else None
     storage = spec.block_as(OpenShiftSettings).storage_secret
@@ -71,7 +69,7 @@ def _download_credentials(placer: Placer) -> tuple[list[pulumi.Input[str]], list
 
 
 def _client_token(placer: Placer) -> pulumi.Output[str]:
-    before: list[Object] = []
+    before: list[Placed] = []
     for role, manifest in zip(
         ("client", "client-role", "client-binding", "token"),
         manifests.client_objects(placer.deployment.spec),

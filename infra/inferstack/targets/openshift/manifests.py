@@ -2,14 +2,17 @@
 
 import shlex
 from collections.abc import Sequence
+from copy import deepcopy
 
-from inferstack.cluster.names import Manifest, digest, literal, object_name
+from inferstack.cluster.names import Manifest, literal, object_name
+from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Planned
 from inferstack.engines import vllm
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import StoredModel
 from inferstack.plan import Plan
+from inferstack.records import digest
 from inferstack.spec import Spec
 from inferstack.targets.openshift.settings import OpenShiftSettings
 
@@ -37,14 +40,32 @@ def workload_labels(name: str) -> dict[str, str]:
     return {"app.kubernetes.io/name": name, "app.kubernetes.io/component": "llminferenceservice-workload"}
 
 
-def inference_service(spec: Spec, facts: ModelFacts, plan: Plan, download_secrets: Sequence[str] = ()) -> Manifest:
-    block = spec.block_as(OpenShiftSettings)
+def render(draft: Draft) -> Manifest:
+    """What is frozen: the model and its pod."""
+    spec, block = draft.spec, draft.spec.block_as(OpenShiftSettings)
     workload: Manifest = {
-        "model": {"name": spec.name, "uri": _outside_template(model_uri(spec, facts))},
-        "template": _pod(spec, facts, plan, bool(download_secrets)),
+        "model": {"name": spec.name, "uri": _outside_template(model_uri(spec, draft.facts))},
+        "template": _pod(spec, draft.facts, draft.plan),
     }
     if block.accelerator_config:
         workload["baseRefs"] = [{"name": block.accelerator_config}]
+    return workload
+
+
+def inherit(former: FormerResources) -> Manifest | None:
+    if (service := former.inputs_of("LLMInferenceService")) is None:
+        return None
+    workload = {key: deepcopy(value) for key, value in service["spec"].items() if key not in ("replicas", "router")}
+    workload["template"].pop("serviceAccountName", None)
+    container = workload["template"]["containers"][0]
+    container["env"] = [item for item in container["env"] if item["name"] != REVISION_VARIABLE]
+    return workload
+
+
+def inference_service(spec: Spec, launch: Manifest, download_secrets: Sequence[str] = ()) -> Manifest:
+    block, workload = spec.block_as(OpenShiftSettings), deepcopy(launch)
+    if download_secrets:
+        workload["template"]["serviceAccountName"] = _download_account_name(spec)
     # No label of ours reaches the pods on every release, so a variable tells the new pods from the old.
     revision = digest([workload, download_secrets, block.hardware_profile])
     workload["template"]["containers"][0]["env"].append({"name": REVISION_VARIABLE, "value": revision})
@@ -102,7 +123,7 @@ def _metadata(spec: Spec, block: OpenShiftSettings) -> Manifest:
     return {"name": service_name(spec), "labels": labels, "annotations": annotations}
 
 
-def _pod(spec: Spec, facts: ModelFacts, plan: Plan, has_credentials: bool) -> Manifest:
+def _pod(spec: Spec, facts: ModelFacts, plan: Plan) -> Manifest:
     block = spec.block_as(OpenShiftSettings)
     # The template hands this variable to the shell's `eval`. Container `args` would replace 3.2's whole script.
     arguments = shlex.join(vllm.server_arguments(spec, facts, plan))
@@ -130,8 +151,6 @@ def _pod(spec: Spec, facts: ModelFacts, plan: Plan, has_credentials: bool) -> Ma
         pod["nodeSelector"] = {"kubernetes.io/arch": "amd64"}
     if block.pull_secret:
         pod["imagePullSecrets"] = [{"name": block.pull_secret}]
-    if has_credentials:
-        pod["serviceAccountName"] = _download_account_name(spec)
     return pod
 
 

@@ -2,25 +2,26 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 from urllib.parse import urlsplit
 
 import requests
 
 from inferstack.cluster.client import DEPLOYMENTS, PODS
-from inferstack.cluster.completion import silence_at, silence_in
+from inferstack.cluster.completion import silence_in
 from inferstack.cluster.diagnosis import is_leaving, is_ready
 from inferstack.cluster.names import Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
+from inferstack.probe import LISTING, Exposed, NoAnswer, NotYet, Probe
 from inferstack.targets.openshift.manifests import PORT, revision_of, workload_labels
 from inferstack.targets.openshift.survey import services
-from inferstack.web import Bearer
 
 _HASH_LABEL = "pod-template-hash"
 
 
 class LlmServiceWatch(Watch):
-    """Options: `apiVersion`, `revision`, `replicas`, `model`, and `token` where there is one."""
+    """Options: `apiVersion`, `revision` and `replicas`."""
 
     advice: ClassVar[Mapping[str, str]] = {
         "unschedulable": (
@@ -42,7 +43,7 @@ class LlmServiceWatch(Watch):
     def look(self, pods: list[Manifest]) -> Verdict:
         service = self.cluster.get(services(self.options["apiVersion"]), self.namespace, self.name)
         if service is None:
-            return Failed(f"LLMInferenceService {self.name} is gone. Run `pulumi up --refresh` to make it again.")
+            return Failed(f"LLMInferenceService {self.name} is gone. Run `pulumi up` to make it again.")
         if dig(service, "status", "observedGeneration", default=0) < service["metadata"]["generation"]:
             return Waiting("OpenShift AI to read the service")
         presets = condition(service, "PresetsCombined")
@@ -77,31 +78,28 @@ class LlmServiceWatch(Watch):
         return Failed(f"The cluster refuses the pod: {_why(failure)}. {self.advice['unschedulable']}.")
 
     def _answer(self, url: str, pod: Manifest) -> Verdict:
-        model, token = self.options["model"], self.options.get("token")
-        if _is_internal(url):
-            why = "has an address only inside the cluster"
-        else:
+        why = "has an address only inside the cluster"
+        if not _is_internal(url):
             try:
-                with requests.Session() as session:
-                    pending = silence_at(session, url, model, token) or (
-                        self._openness(session, url) if token else None
-                    )
-                return pending or Ready({"url": url})
-            except requests.exceptions.SSLError:
-                why = "has a certificate that this machine does not trust (REQUESTS_CA_BUNDLE names one to trust)"
-            except requests.ConnectionError:
+                # The gateway guards every route alike. The keys that inferstack generates never reach it.
+                replace(self.probe, closed_routes=[LISTING], retired=()).prove(url)
+                return Ready({"url": url})
+            except Exposed:
+                return self._openness(url)
+            except NotYet as answer:
+                kind = answer.kind if isinstance(answer, NoAnswer) else Exception
+                if not issubclass(kind, requests.ConnectionError):
+                    return Waiting(f"the model's reply ({answer})")
                 why = "cannot be reached from this machine"
-            except requests.RequestException as error:
-                return Waiting(f"the model's first reply ({type(error).__name__})")
-        return silence_in(self.cluster, pod, "https", PORT, model, None) or Ready({"url": url, "untried": why})
+                if issubclass(kind, requests.exceptions.SSLError):
+                    why = "has a certificate that this machine does not trust (REQUESTS_CA_BUNDLE names one to trust)"
+        in_pod = Probe(self.probe.model_name)
+        return silence_in(self.cluster, pod, "https", PORT, in_pod) or Ready({"url": url, "untried": why})
 
-    def _openness(self, session: requests.Session, url: str) -> Waiting | Failed | None:
-        status = session.get(f"{url}/v1/models", auth=Bearer(None), timeout=30, allow_redirects=False).status_code
-        if status in (401, 403):
-            return None
+    def _openness(self, url: str) -> Waiting | Failed:
         self._open_since = self._open_since or time.monotonic()
-        if status != 200 or time.monotonic() - self._open_since < self.patience_seconds:
-            return Waiting(f"the gateway to refuse a request without a token (status {status})")
+        if time.monotonic() - self._open_since < self.patience_seconds:
+            return Waiting("the gateway to refuse a request without a token")
         return Failed(
             f"{url} answers without a token. Ask the administrator why the gateway's AuthPolicy is not enforced, "
             "and set paused to true until it is."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
 from inferstack.contract.abilities import KeepsVolume
 from inferstack.contract.abilities import Pauses as Pauses
@@ -10,6 +11,7 @@ from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import ReadsStorage as ReadsStorage
 from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
 from inferstack.contract.target import Target as Target
@@ -17,6 +19,7 @@ from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.terms import Terms
+from inferstack.records import Json
 from inferstack.spec import Reach, Spec
 from inferstack.targets.rbln.consequences import consequences
 from inferstack.targets.rbln.settings import RblnSettings, check
@@ -43,6 +46,19 @@ class RblnTarget(ClusterTarget, KeepsVolume):
 
     def volume_gb(self, spec: Spec) -> int:
         return spec.block_as(RblnSettings).volume_gb
+
+    def render(self, draft: Draft) -> Json:
+        from inferstack.targets.rbln.launch import render
+
+        return render(draft)
+
+    def launch_inputs(self, spec: Spec) -> Json:
+        return {"auth": spec.auth, "recipe": own_recipe_digest("rbln")}
+
+    def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
+        from inferstack.targets.rbln.launch import inherit
+
+        return inherit(former, draft)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.rbln.component import deploy

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 
-from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, digest, literal
-from inferstack.targets.rbln.workload import ENDPOINT_LABEL, VOLUME_PATH, Image, Workload
+from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, literal
+from inferstack.records import digest
+from inferstack.targets.rbln.workload import ENDPOINT_LABEL, VOLUME_PATH, Image, Workload, pod_template
 from inferstack_serving.ray_serve.compilation import COMPILATION_VARIABLE, VOLUME_VARIABLE
 
 # Jobs with the same value use one volume and one family of NPUs.
@@ -13,10 +15,16 @@ _FOR_DOWNLOAD = re.compile(r"HF_ENDPOINT|(HTTPS?|NO)_PROXY", re.IGNORECASE)
 
 
 def compile_job(
-    workload: Workload, image: Image, token_secret: str | None, earlier: Sequence[Manifest] = ()
+    workload: Workload, template: Manifest, image: Image, token_secret: str | None, earlier: Sequence[Manifest] = ()
 ) -> Manifest:
     """`earlier` are this endpoint's Jobs in the cluster. A failed one cannot restart, so it gets a successor."""
-    revision = digest(_spec(workload, image, token_secret, borrows=False))
+    spec = deepcopy(template)
+    image.put_in(spec["template"])
+    container = spec["template"]["spec"]["containers"][0]
+    if token_secret:
+        source = {"secretKeyRef": {"name": token_secret, "key": "HF_TOKEN"}}
+        container["env"].append({"name": "HF_TOKEN", "valueFrom": source})
+    revision = digest(spec)
     chip = digest([workload.claim_name, workload.family.name])
     same = [job for job in earlier if _label(job, REVISION_LABEL) == revision]
     current = next((job for job in same if not has_ended(job, "Failed")), None)
@@ -35,7 +43,8 @@ def compile_job(
         # Our own wait tells why a pod does not start; Pulumi's only runs out of time.
         "annotations": {"pulumi.com/skipAwait": "true"},
     }
-    spec = _spec(workload, image, token_secret, borrows)
+    for amounts in container["resources"].values() if borrows else ():
+        amounts[workload.resource] = "1"
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
@@ -47,20 +56,19 @@ def _label(job: Manifest, key: str) -> object:
     return dig(job, "metadata", "labels", key)
 
 
-def _spec(workload: Workload, image: Image, token_secret: str | None, borrows: bool) -> Manifest:
+def job_template(workload: Workload) -> Manifest:
+    """What is frozen: the Job's spec, without the image, the token and a borrowed NPU."""
     block = workload.block
     texts = {COMPILATION_VARIABLE: workload.compilation.to_json(), VOLUME_VARIABLE: VOLUME_PATH}
     texts |= {name: value for name, value in workload.spec.engine_env.items() if _FOR_DOWNLOAD.fullmatch(name)}
     variables: list[Manifest] = [{"name": name, "value": literal(text)} for name, text in texts.items()]
-    if token_secret:
-        variables.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": token_secret, "key": "HF_TOKEN"}}})
     container = {
         "name": "compile",
         "command": ["python3", "-m", "inferstack_serving.ray_serve.compile"],
         "env": variables,
     }
     limits = {"cpu": block.cpus, "memory": block.compile_memory or block.memory}
-    template = image.pod_template(container, limits | ({workload.resource: "1"} if borrows else {}), {})
+    template = pod_template(container, limits, {})
     pod = workload.with_volume(template, read_only=False)["spec"]
     pod |= {"restartPolicy": "Never", "automountServiceAccountToken": False}
     if not block.shared_volume:

@@ -2,21 +2,20 @@
 
 import pulumi
 
-from inferstack.cluster.client import Cluster
-from inferstack.cluster.connection import Connection, Object
+from inferstack.cluster.client import JOBS, Cluster
+from inferstack.cluster.connection import Connection
 from inferstack.cluster.image import pull_secrets
 from inferstack.cluster.names import REVISION_LABEL
-from inferstack.cluster.placing import Placer, token_needs
-from inferstack.cluster.readiness import Readiness
+from inferstack.cluster.placed import Placed
+from inferstack.cluster.placing import Placer, Readiness, key_variables, token_needs
 from inferstack.contract.deployment import Deployment, Served
 from inferstack.errors import InferstackError
 from inferstack.targets.rbln.compile_job import compile_job
 from inferstack.targets.rbln.image import needs, serving_image
 from inferstack.targets.rbln.ray_service import SERVE_PORT, network_policy, ray_service
-from inferstack.targets.rbln.survey import JOBS, RESTART_ANNOTATION, restart_mark, survey
+from inferstack.targets.rbln.survey import RAY_SERVICES, RESTART_ANNOTATION, restart_mark, survey
 from inferstack.targets.rbln.watch import CompileWatch, RayServiceWatch
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload, workload_of
-from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE
 
 _START_MINUTES = 45
 # So that the Job's own deadline, which says more, comes first.
@@ -29,7 +28,7 @@ def deploy(deployment: Deployment) -> Served:
     block = workload.block
     if lacking := "".join(f"\n  - {need}" for need in (*needs(block), *token_needs(deployment))):
         raise InferstackError(f"This stack needs more before it can be deployed:{lacking}")
-    connection = Connection.of(deployment, block)
+    connection = Connection.of(deployment, RAY_SERVICES, block)
 
     def checked(cluster: Cluster, namespace: str, deployment_id: str | None) -> str:
         for warning in survey(cluster, namespace, deployment_id, workload):
@@ -43,6 +42,7 @@ def deploy(deployment: Deployment) -> Served:
     image = pulumi.Output.unsecret(parts).apply(lambda it: Image(it[0], tuple(it[1:])))
     locator = {**connection.locator(), "name": workload.name, "minReplicas": spec.min_replicas}
     if spec.paused:
+        placer.await_pause(workload.name, f"{ENDPOINT_LABEL}={workload.name}")
         return Served(url=None, locator=locator)
     ready = _serve(placer, workload, image, _compile(placer, workload, image, claim))
     url = pulumi.Output.all(connection.namespace, ready.found).apply(
@@ -51,26 +51,29 @@ def deploy(deployment: Deployment) -> Served:
     return Served(url=pulumi.Output.unsecret(url), locator=locator)
 
 
-def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], claim: Object) -> Readiness:
+def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], claim: Placed) -> Readiness:
     deployment, token = placer.deployment, placer.hub_token()
     earlier = placer.connection.inspect(
         lambda cluster, namespace, *_: cluster.items(JOBS, namespace, f"{ENDPOINT_LABEL}={workload.name}"),
         placer.namespace,
     )
     parts = pulumi.Output.all(image, token.object_name if token else None, earlier)
-    rendered = pulumi.Output.unsecret(parts).apply(lambda it: compile_job(workload, *it))
+    rendered = pulumi.Output.unsecret(parts).apply(lambda it: compile_job(workload, deployment.launch["job"], *it))
     manifest = {"apiVersion": JOBS.api_version, "kind": "Job", "metadata": rendered["metadata"]}
     job = placer.place("compile", {**manifest, "spec": deployment.guarded(rendered["spec"])}, [claim])
     seconds = 60 * workload.block.compile_timeout_minutes + _WAIT_MARGIN_SECONDS
-    watch, hidden = CompileWatch, {"hfToken": deployment.hf_token}
-    return Readiness(f"{deployment.name}-compiled", placer.connection, job, watch, {}, seconds, deployment.opts, hidden)
+    return placer.await_step("compiled", job, CompileWatch, seconds)
 
 
 def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], compiled: Readiness) -> Readiness:
     deployment, spec = placer.deployment, workload.spec
-    keys = _keys(placer, workload) if deployment.api_key is not None else None
-    before = [compiled, placer.place("policy", network_policy(workload)), *([keys] if keys else [])]
-    rendered = image.apply(lambda it: ray_service(workload, it))
+    keys = _keys(placer, workload) if deployment.keys else None
+    before: list[pulumi.Resource | Placed] = [
+        compiled,
+        placer.place("policy", network_policy(workload)),
+        *([keys] if keys else []),
+    ]
+    rendered = image.apply(lambda it: ray_service(workload.name, deployment.launch["service"], it))
     revision = rendered["metadata"]["labels"][REVISION_LABEL]
 
     def restart(cluster: Cluster, namespace: str, _id: str | None, revision: str | None, *_: object) -> str:
@@ -98,20 +101,15 @@ def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], comp
     options = {
         "revision": revision,
         "replicas": spec.min_replicas,
-        "model": spec.name,
         # A new key changes nothing in the service, and `up` must still wait until it works.
         "keys": pulumi.Output.unsecret(keys.metadata.apply(lambda it: it.get("resourceVersion"))) if keys else None,
     }
     seconds = 60 * (workload.block.timeout_minutes or _START_MINUTES)
-    watch, hidden = RayServiceWatch, {"apiKey": deployment.api_key}
-    name = f"{deployment.name}-ready"
-    return Readiness(name, placer.connection, service, watch, options, seconds, deployment.opts, hidden)
+    return placer.await_reply(service, RayServiceWatch, options, seconds, deployment.keys)
 
 
-def _keys(placer: Placer, workload: Workload) -> Object:
+def _keys(placer: Placer, workload: Workload) -> Placed:
     """Under a fixed name, so that running replicas read a new key from their mounted copy."""
-    deployment = placer.deployment
-    values = {API_KEY_VARIABLE: deployment.api_key, PREVIOUS_API_KEY_VARIABLE: deployment.previous_api_key}
-    data = {name: value for name, value in values.items() if value is not None}
+    data = key_variables(placer.deployment)
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": workload.keys_name}, "stringData": data}
     return placer.place("keys", secret)

@@ -4,8 +4,8 @@ import pulumi
 
 from inferstack.cluster.build_context import staged_context
 from inferstack.cluster.image import image_needs, login_server
-from inferstack.cluster.names import digest
 from inferstack.contract.deployment import Deployment
+from inferstack.records import digest
 from inferstack.targets.rbln.settings import RblnSettings
 
 
@@ -28,12 +28,13 @@ def needs(block: RblnSettings) -> list[str]:
 
 
 def serving_image(deployment: Deployment, block: RblnSettings) -> pulumi.Output[str]:
-    if block.image:
-        return pulumi.Output.from_input(block.image)
+    frozen = deployment.launch["image"]
+    if "reference" in frozen:
+        return pulumi.Output.from_input(frozen["reference"])
 
     import pulumi_docker_build as docker_build
 
-    context, content = staged_context("rbln")
+    context = staged_context("rbln", frozen["files"])
     logins = []
     if block.registry_password:
         password = pulumi.Output.secret(block.registry_password.value)
@@ -45,7 +46,7 @@ def serving_image(deployment: Deployment, block: RblnSettings) -> pulumi.Output[
         build_args={"BASE_IMAGE": block.base_image or ""},
         secrets={"rbln_index": pulumi.Output.secret(block.package_index.value)} if block.package_index else None,
         platforms=[docker_build.Platform.LINUX_AMD64],
-        tags=[f"{block.registry}/inferstack-rbln:{digest([content, block.base_image], 16)}"],
+        tags=[f"{block.registry}/inferstack-rbln:{digest([frozen['files'], block.base_image], 16)}"],
         registries=logins,
         push=True,
         build_on_preview=False,

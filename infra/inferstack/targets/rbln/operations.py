@@ -2,12 +2,12 @@
 
 from typing import ClassVar
 
-from inferstack.cluster.client import CLAIMS, PODS, Kind
+from inferstack.cluster.client import CLAIMS, JOBS, PODS, Kind
 from inferstack.cluster.diagnosis import is_ready
 from inferstack.cluster.names import Manifest
 from inferstack.cluster.operations import ClusterOperations
 from inferstack.targets.rbln.ray_service import ROLE_LABEL, SERVE_PORT
-from inferstack.targets.rbln.survey import JOBS, RAY_SERVICES
+from inferstack.targets.rbln.survey import RAY_SERVICES
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL
 
 

@@ -1,9 +1,12 @@
 """The RayService, its Serve configuration, and the policy that closes Ray's other ports."""
 
+from copy import deepcopy
+
 import yaml
 
-from inferstack.cluster.names import REVISION_LABEL, Manifest, digest
-from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload
+from inferstack.cluster.names import REVISION_LABEL, Manifest
+from inferstack.records import digest
+from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload, pod_template
 from inferstack_serving.ray_serve.arguments import DEPLOYMENT, LOG_VARIABLE, RESOURCE, Arguments
 
 APPLICATION = "model"
@@ -40,30 +43,38 @@ def serve_config(workload: Workload) -> str:
     return yaml.safe_dump({"applications": [application]}, sort_keys=False, width=2**20)
 
 
-def ray_service(workload: Workload, image: Image) -> Manifest:
-    cluster: Manifest = {
-        "rayVersion": RAY_VERSION,
-        "enableInTreeAutoscaling": True,
-        "autoscalerOptions": {"env": _ray_variables(workload)},
-        **({"authOptions": {"mode": "token"}} if workload.block.ray_token else {}),
-        "headGroupSpec": _head(workload, image),
-        "workerGroupSpecs": [_workers(workload, image)],
-    }
-    # Serve would swap a changed model in place, ending the old replica first. On the pods, it makes a new cluster.
-    revision = digest([cluster, serve_arguments(workload).to_serve()])
-    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
-        group["template"]["metadata"]["labels"][REVISION_LABEL] = revision
+def service_template(workload: Workload) -> Manifest:
+    """What is frozen: the RayService's spec, without the image and the revision."""
     return {
-        "apiVersion": "ray.io/v1",
-        "kind": "RayService",
-        "metadata": {"name": workload.name, "labels": {REVISION_LABEL: revision}},
-        "spec": {
-            "serveConfigV2": serve_config(workload),
-            "upgradeStrategy": {"type": "NewCluster"},
-            "rayClusterDeletionDelaySeconds": int(workload.launch.drain_seconds),
-            "rayClusterConfig": cluster,
+        "serveConfigV2": serve_config(workload),
+        "upgradeStrategy": {"type": "NewCluster"},
+        "rayClusterDeletionDelaySeconds": int(workload.launch.drain_seconds),
+        "rayClusterConfig": {
+            "rayVersion": RAY_VERSION,
+            "enableInTreeAutoscaling": True,
+            "autoscalerOptions": {"env": _ray_variables(workload)},
+            **({"authOptions": {"mode": "token"}} if workload.block.ray_token else {}),
+            "headGroupSpec": _head(workload),
+            "workerGroupSpecs": [_workers(workload)],
         },
     }
+
+
+def ray_service(name: str, template: Manifest, image: Image) -> Manifest:
+    spec = deepcopy(template)
+    for pod in pod_templates(spec):
+        image.put_in(pod)
+    # Serve would swap a changed model in place, ending the old replica first. On the pods, it makes a new cluster.
+    revision = digest([spec["rayClusterConfig"], yaml.safe_load(spec["serveConfigV2"])["applications"][0]["args"]])
+    for pod in pod_templates(spec):
+        pod["metadata"]["labels"][REVISION_LABEL] = revision
+    metadata = {"name": name, "labels": {REVISION_LABEL: revision}}
+    return {"apiVersion": "ray.io/v1", "kind": "RayService", "metadata": metadata, "spec": spec}
+
+
+def pod_templates(spec: Manifest) -> list[Manifest]:
+    cluster = spec["rayClusterConfig"]
+    return [group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
 
 
 def _ray_variables(workload: Workload) -> list[Manifest]:
@@ -72,21 +83,21 @@ def _ray_variables(workload: Workload) -> list[Manifest]:
     return [{"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}, {"name": "RAY_AUTH_MODE", "value": mode}]
 
 
-def _template(workload: Workload, image: Image, role: str, container: Manifest, limits: dict[str, str]) -> Manifest:
+def _template(workload: Workload, role: str, container: Manifest, limits: dict[str, str]) -> Manifest:
     variables = [*_ray_variables(workload), *container.get("env", ())]
     labels = {ENDPOINT_LABEL: workload.name, ROLE_LABEL: role}
-    return image.pod_template({**container, "name": f"ray-{role}", "env": variables}, limits, labels)
+    return pod_template({**container, "name": f"ray-{role}", "env": variables}, limits, labels)
 
 
-def _head(workload: Workload, image: Image) -> Manifest:
+def _head(workload: Workload) -> Manifest:
     ports = {"gcs": 6379, "dashboard": _DASHBOARD_PORT, "serve": SERVE_PORT}
     container = {"ports": [{"name": name, "containerPort": port} for name, port in ports.items()]}
-    template = _template(workload, image, "head", container, {"cpu": "2", "memory": "8Gi"})
+    template = _template(workload, "head", container, {"cpu": "2", "memory": "8Gi"})
     template["spec"]["tolerations"] = [{"key": workload.resource, "operator": "Exists"}]
     return {"serviceType": "ClusterIP", "rayStartParams": {"num-cpus": "0"}, "template": template}
 
 
-def _workers(workload: Workload, image: Image) -> Manifest:
+def _workers(workload: Workload) -> Manifest:
     block, devices = workload.block, workload.compilation.devices
     container = {
         # Ray keeps an actor's output in files. This is the container's own, which `kubectl logs` shows.
@@ -94,7 +105,7 @@ def _workers(workload: Workload, image: Image) -> Manifest:
         "volumeMounts": [{"name": "keys", "mountPath": _KEY_PATH, "readOnly": True}],
     }
     limits = {"cpu": block.cpus, "memory": block.memory, workload.resource: str(devices)}
-    template = _template(workload, image, "worker", container, limits)
+    template = _template(workload, "worker", container, limits)
     template["spec"]["automountServiceAccountToken"] = False
     if workload.spec.auth:
         template["spec"]["volumes"] = [{"name": "keys", "secret": {"secretName": workload.keys_name}}]

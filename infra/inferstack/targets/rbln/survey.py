@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from inferstack.cluster.client import CLAIMS, NODES, PODS, SECRETS, Cluster, Kind, RefusedError
+from inferstack.cluster.client import CLAIMS, JOBS, NODES, PODS, SECRETS, Cluster, Kind
 from inferstack.cluster.diagnosis import is_leaving, is_ready
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig
-from inferstack.cluster.prerequisites import Need, missing, require, taken
+from inferstack.cluster.prerequisites import TUNNEL, Need, missing, require, taken
 from inferstack.targets.rbln.ray_service import APPLICATION, ROLE_LABEL
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Workload
 
 RAY_SERVICES = Kind("ray.io/v1", "rayservices")
-JOBS = Kind("batch/v1", "jobs")
 # Pulumi deletes and recreates the service when this changes.
 RESTART_ANNOTATION = "inferstack/restart"
 _NEEDS = (
@@ -19,7 +18,7 @@ _NEEDS = (
     Need(CLAIMS),
     Need(SECRETS),
     Need(Kind("networking.k8s.io/v1", "networkpolicies")),
-    Need(Kind("v1", "pods/portforward"), ["get", "create"]),
+    TUNNEL,
 )
 
 
@@ -29,7 +28,7 @@ def survey(cluster: Cluster, namespace: str, deployment_id: str | None, workload
         *missing(cluster, namespace, _NEEDS, "rbln.namespace"),
         *taken(cluster, RAY_SERVICES, namespace, workload.name, deployment_id),
     ]
-    nodes = None if workload.spec.paused else _visible(cluster, NODES)
+    nodes = None if workload.spec.paused else cluster.visible(NODES)
     offered = {name for node in nodes or () for name in _allocatable(node) if name.startswith("rebellions.ai/")}
     lacks = [] if nodes is None else list(_lacks(workload, nodes, offered))
     # With no NPU in sight, a node pool may be about to grow from zero.
@@ -76,7 +75,7 @@ def _reason_to_stop(cluster: Cluster, namespace: str, workload: Workload) -> str
     serving = [pod for pod in workers if is_ready(pod)]
     if not serving:
         return None
-    nodes, pods = _visible(cluster, NODES), _visible(cluster, PODS, "status.phase!=Succeeded,status.phase!=Failed")
+    nodes, pods = cluster.visible(NODES), cluster.visible(PODS, fields="status.phase!=Succeeded,status.phase!=Failed")
     if nodes is None or pods is None:
         return (
             "you may not list all nodes and pods, so no NPU is known to be free (set rbln.update to surge if some are)"
@@ -107,13 +106,3 @@ def _places(workload: Workload, counts: list[int]) -> int:
 
 def _allocatable(node: Manifest) -> dict[str, str]:
     return {name: count for name, count in dig(node, "status", "allocatable", default={}).items() if count != "0"}
-
-
-def _visible(cluster: Cluster, kind: Kind, fields: str = "") -> list[Manifest] | None:
-    """None for a user who has only a namespace."""
-    try:
-        return cluster.items(kind, fields=fields)
-    except RefusedError as refusal:
-        if refusal.status != 403:
-            raise
-        return None

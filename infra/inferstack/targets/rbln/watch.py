@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from inferstack.cluster.client import JOBS
 from inferstack.cluster.completion import silence_in
 from inferstack.cluster.diagnosis import events_of, is_ready
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
 from inferstack.targets.rbln.compile_job import has_ended
 from inferstack.targets.rbln.ray_service import APPLICATION, ROLE_LABEL, SERVE_PORT
-from inferstack.targets.rbln.survey import JOBS, RAY_SERVICES
+from inferstack.targets.rbln.survey import RAY_SERVICES
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL
 
 _LONGEST_MESSAGE = 3000
@@ -28,7 +29,7 @@ class CompileWatch(Watch):
     def look(self, pods: list[Manifest]) -> Verdict:
         job = self.cluster.get(JOBS, self.namespace, self.name)
         if job is None:
-            return Failed(f"Job {self.name} is gone. Run `pulumi up --refresh` to make it again.")
+            return Failed(f"Job {self.name} is gone. Run `pulumi up` to make it again.")
         if has_ended(job, "Complete"):
             return Ready()
         if has_ended(job, "Failed"):
@@ -43,7 +44,7 @@ class CompileWatch(Watch):
 
 
 class RayServiceWatch(Watch):
-    """Options: `revision`, `replicas`, `model`, and `apiKey` where there is one."""
+    """Options: `revision` and `replicas`."""
 
     advice: ClassVar[Mapping[str, str]] = {
         "unschedulable": (
@@ -60,7 +61,7 @@ class RayServiceWatch(Watch):
     def look(self, pods: list[Manifest]) -> Verdict:
         service = self.cluster.get(RAY_SERVICES, self.namespace, self.name)
         if service is None:
-            return Failed(f"RayService {self.name} is gone. Run `pulumi up --refresh` to make it again.")
+            return Failed(f"RayService {self.name} is gone. Run `pulumi up` to make it again.")
         ready = condition(service, "Ready")
         is_current = ready.get("observedGeneration", 0) >= service["metadata"]["generation"]
         if is_current and ready.get("reason") == "ValidationFailed":
@@ -80,8 +81,9 @@ class RayServiceWatch(Watch):
             return Waiting(f"the replicas to load the model ({workers} of {max(1, wanted)})")
         if status is pending or not is_current or ready.get("status") != "True":
             return Waiting("traffic to move to the new cluster")
-        head, key = serving["head"][0], self.options.get("apiKey")
-        return silence_in(self.cluster, head, "http", SERVE_PORT, self.options["model"], key) or Ready()
+        if not workers and not self.may_wake:
+            return Ready()
+        return silence_in(self.cluster, serving["head"][0], "http", SERVE_PORT, self.probe) or Ready()
 
 
 def _role(pod: Manifest) -> str:

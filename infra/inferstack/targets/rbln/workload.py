@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from inferstack.cluster.names import Manifest, digest, object_name
+from inferstack.cluster.names import Manifest, object_name
 from inferstack.engines import vllm
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
+from inferstack.records import digest
 from inferstack.spec import Spec
 from inferstack.targets.rbln.attention import Family, family_of, partition_for
 from inferstack.targets.rbln.settings import RblnSettings, compile_problems
@@ -119,15 +120,22 @@ class Image:
     reference: str
     pull_secrets: tuple[str, ...] = ()
 
-    def pod_template(self, container: Manifest, limits: dict[str, str], labels: dict[str, str]) -> Manifest:
-        whole = {
-            **container,
-            "image": self.reference,
-            "resources": {"requests": dict(limits), "limits": dict(limits)},
-            "securityContext": {"allowPrivilegeEscalation": False},
-        }
-        # With links, a Service named vllm would set VLLM_PORT to a URL.
-        pod: Manifest = {"containers": [whole], "enableServiceLinks": False}
+    def put_in(self, template: Manifest) -> None:
+        template["spec"]["containers"][0]["image"] = self.reference
         if self.pull_secrets:
-            pod["imagePullSecrets"] = [{"name": name} for name in self.pull_secrets]
-        return {"metadata": {"labels": dict(labels)}, "spec": pod}
+            template["spec"]["imagePullSecrets"] = [{"name": name} for name in self.pull_secrets]
+
+
+def take_image_out(template: Manifest) -> str:
+    template["spec"].pop("imagePullSecrets", None)
+    return str(template["spec"]["containers"][0].pop("image"))
+
+
+def pod_template(container: Manifest, limits: dict[str, str], labels: dict[str, str]) -> Manifest:
+    whole = {
+        **container,
+        "resources": {"requests": dict(limits), "limits": dict(limits)},
+        "securityContext": {"allowPrivilegeEscalation": False},
+    }
+    # With links, a Service named vllm would set VLLM_PORT to a URL.
+    return {"metadata": {"labels": dict(labels)}, "spec": {"containers": [whole], "enableServiceLinks": False}}

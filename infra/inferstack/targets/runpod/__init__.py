@@ -9,6 +9,7 @@ from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import ReadsStorage as ReadsStorage
 from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.abilities import Sweeps as Sweeps
+from inferstack.contract.launch import Draft
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
 from inferstack.contract.target import Target as Target
@@ -16,6 +17,7 @@ from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.terms import Terms
+from inferstack.records import Json
 from inferstack.rented.target import RentedTarget
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
@@ -50,6 +52,14 @@ class RunpodTarget(RentedTarget, KeepsVolume):
         from inferstack.targets.runpod.cloud import Runpod
 
         return Runpod
+
+    def render(self, draft: Draft) -> Json:
+        from inferstack.targets.runpod.render import render
+
+        return render(draft)
+
+    def launch_inputs(self, spec: Spec) -> Json:
+        return {"hasVolume": bool(self.volume_gb(spec))}
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.runpod.component import deploy

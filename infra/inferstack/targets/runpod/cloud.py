@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -12,11 +12,12 @@ import requests
 from inferstack.api import Json, Refused
 from inferstack.errors import InferstackError
 from inferstack.rented import names
-from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order, State
+from inferstack.rented.cloud import Cloud, LogLine, Machine, NoCapacity, Offer, Order, State
 from inferstack.rented.container import MACHINE_VARIABLE, PORT, STORAGE, secret_environment
 from inferstack.rented.renting import do_all
 from inferstack.targets.runpod.api import listing, open_api
 from inferstack.targets.runpod.settings import KEY_VARIABLE
+from inferstack.targets.runpod.volumes import Volumes
 
 _STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "failed"}
 _SECRETS = "/account/secrets"
@@ -30,6 +31,7 @@ class Runpod(Cloud):
     kind = "pod"
     key_variable = KEY_VARIABLE
     changes_keys = True
+    keeps_mark = True
 
     def __init__(self, scope: Mapping[str, str]) -> None:
         super().__init__(scope)
@@ -60,9 +62,14 @@ class Runpod(Cloud):
                 raise NoCapacity(error.detail) from None
             raise
 
+    def fills(self, machine: Machine, order: Order) -> bool:
+        return all(machine.record.get(key) in (None, order.request["pod"][key]) for key in ("image", "ports"))
+
     def renew(self, machine: Machine, order: Order) -> Machine:
         name = order.stem + machine.name.rpartition("-")[2]
-        change = {"name": name, "env": self._environment(name, order)}
+        # The rest too: the pod restarts anyway, and an edit in the console must not outlast that unseen.
+        rest = {key: order.request["pod"][key] for key in ("image", "args", "ports")}
+        change = {"name": name, "env": self._environment(name, order), **rest}
         if name == machine.name:
             return machine
         return _machine(self._api.call("PATCH", f"/pods/{machine.id}", change, expect="id"))
@@ -71,26 +78,54 @@ class Runpod(Cloud):
         self._api.delete(f"/pods/{machine_id}")
 
     def logs(self, machine: Machine, ca_certificate: str | None, lines: int, follow: bool) -> Iterator[str]:
+        return (line.text for line in self._log(machine, lines, follow))
+
+    def start_log(self, machine: Machine, ca_certificate: str | None, lines: int) -> list[LogLine]:
+        return list(self._log(machine, lines, follow=False))
+
+    def _log(self, machine: Machine, lines: int, follow: bool) -> Iterator[LogLine]:
         silence, end = None if follow else _LOG_SILENCE_SECONDS, time.monotonic() + _LOG_SECONDS
         with self._api.stream(f"/pods/{machine.id}/logs", silence, tail=min(lines, 5000)) as response:
             try:
                 for event in response.iter_lines(chunk_size=None):
                     if event.startswith(b"data:"):
                         with suppress(ValueError, KeyError, TypeError):
-                            yield str(json.loads(event[5:])["line"]).rstrip()
+                            entry = json.loads(event[5:])
+                            yield LogLine(str(entry["line"]).rstrip(), entry.get("source") == "system")
                     if not follow and time.monotonic() > end:
                         return
             except requests.RequestException:
                 if follow:
                     raise InferstackError("RunPod's log stream broke off. Run the command again.") from None
 
+    def spare_volumes(self, order: Order) -> list[str]:
+        return [it.id for it in Volumes().owned(order.deployment_id) if it.id != (order.volume or {}).get("id")]
+
+    def remove_volume(self, volume_id: str) -> None:
+        Volumes().remove(volume_id)
+
+    def holds(self, deployment_id: str) -> bool:
+        return bool(self._owned_secrets(deployment_id) or self.owned(deployment_id) or Volumes().owned(deployment_id))
+
+    def mark(self, deployment_id: str) -> None:
+        self._store(names.mark_name(deployment_id), "Tells inferstack that this is the deployment's account.", False)
+
     def tidy(self, deployment_id: str, keep: Order | None) -> None:
-        kept = {name for name, _ in _secrets_of(keep).values()} if keep else set()
-        do_all(
-            partial(self._api.delete, f"{_SECRETS}/{secret['id']}")
-            for secret in listing(self._api, _SECRETS, "secrets")
-            if names.owner(secret["name"]) == deployment_id and secret["name"] not in kept
-        )
+        used = [name for name, _ in _secrets_of(keep).values()] if keep else []
+        self._remove_secrets(deployment_id, but=[*used, names.mark_name(deployment_id)])
+
+    def leftovers(self) -> list[str]:
+        return [secret["name"] for secret in listing(self._api, _SECRETS, "secrets")]
+
+    def remove_leftovers(self, deployment_id: str) -> None:
+        self._remove_secrets(deployment_id)
+
+    def _remove_secrets(self, deployment_id: str, but: Sequence[str] = ()) -> None:
+        unused = (secret for secret in self._owned_secrets(deployment_id) if secret["name"] not in but)
+        do_all(partial(self._api.delete, f"{_SECRETS}/{secret['id']}") for secret in unused)
+
+    def _owned_secrets(self, deployment_id: str) -> list[Json]:
+        return [it for it in listing(self._api, _SECRETS, "secrets") if names.owner(it["name"]) == deployment_id]
 
     def _environment(self, machine_name: str, order: Order) -> dict[str, str]:
         """Stores the secrets that it refers to."""
@@ -126,6 +161,15 @@ def _secrets_of(order: Order) -> dict[str, tuple[str, str]]:
 def _machine(pod: Json) -> Machine:
     proxy = os.environ.get("RUNPOD_PROXY_URL") or "https://{pod}-{port}.proxy.runpod.net"
     url = proxy.replace("{pod}", pod["id"]).replace("{port}", str(PORT)).rstrip("/")
-    editable = [pod.get(key) or None for key in ("name", "image", "args", "env", "ports", "disk", "mounts")]
-    state = _STATES.get(pod.get("status", ""), "starting")
-    return Machine(pod["id"], pod.get("name") or "", state, (url,), pod.get("cost"), names.digest(editable), pod)
+    editable = {key: pod.get(key) for key in ("name", "image", "args", "env", "ports", "disk", "mounts")}
+    return Machine(
+        id=pod["id"],
+        name=pod.get("name") or "",
+        state=_STATES.get(pod.get("status", ""), "starting"),
+        urls=(url,),
+        usd_per_hour=pod.get("cost"),
+        editable=editable,
+        fingerprint=names.digest([value or None for value in editable.values()]),
+        created=pod.get("createdAt"),
+        record=pod,
+    )

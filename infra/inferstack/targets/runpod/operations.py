@@ -33,5 +33,5 @@ class RunpodOperations(RentedOperations):
 def sweep(deployment_id: str, scope: Mapping[str, str]) -> None:
     cloud, volumes = Runpod(scope), Volumes()
     remove_all(cloud, deployment_id)
-    do_all(partial(volumes.remove, it.id) for it in volumes.all() if names.owner(it.name) == deployment_id)
-    cloud.tidy(deployment_id, None)
+    do_all(partial(volumes.remove, it.id) for it in volumes.owned(deployment_id))
+    cloud.remove_leftovers(deployment_id)

@@ -4,17 +4,18 @@ import base64
 import json
 
 from inferstack.api import Json
+from inferstack.contract.launch import Draft
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
-from inferstack.plan import Plan
 from inferstack.rented.container import IMAGES, PORT, container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.runpod.settings import RunpodSettings
 
 
-def render(spec: Spec, facts: ModelFacts, plan: Plan, sensitive: bool = False) -> Json:
-    """RunPod shows a pod's arguments and variables to every reader, so `sensitive` ones become its secrets."""
+def render(draft: Draft) -> Json:
+    """RunPod shows a pod's arguments and variables to every reader, so sensitive ones become its secrets."""
+    spec, facts, plan, sensitive = draft.spec, draft.facts, draft.plan, draft.sensitive
     block, inside = spec.block_as(RunpodSettings), container(spec, facts, plan)
     image, cuda_version = IMAGES[plan.engine]
     private = {}

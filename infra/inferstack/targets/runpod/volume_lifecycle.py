@@ -1,60 +1,96 @@
-"""The lifecycle of a RunPod network volume. No change ever replaces it, since that would delete the weights."""
+"""The lifecycle of a network volume. No change ever replaces it, since that would delete the weights."""
 
+import pulumi
 from pulumi import dynamic
 
+from inferstack.api import Unclear
+from inferstack.contract.account import Owner
 from inferstack.errors import Problem, SettingsError
+from inferstack.records import Record
 from inferstack.rented.renting import remove
-from inferstack.resources.dynamic import Properties, is_unknown
+from inferstack.resources import this_run
+from inferstack.resources.dynamic import Properties, has_unknown, is_unknown, without
 from inferstack.targets.runpod.cloud import Runpod
 from inferstack.targets.runpod.volumes import Volume, Volumes
 
 _START_AFRESH = "or remove runpod.volumeGb, run `pulumi up` to delete the volume, and set it again"
 
 
+class VolumeRecord(Record):
+    deployment_id: str
+    owner: Owner | None = None
+    # What was asked for, so that growing the volume in the console is no error here.
+    size_gb: int
+    data_centers: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
+    # What came of it.
+    data_center: str | None = None
+
+    def made(self, volume: Volume) -> Properties:
+        this_run.declared.add(volume.id)
+        return self.model_copy(update={"data_center": volume.data_center}).stored()
+
+
 class VolumeLifecycle(dynamic.ResourceProvider):
-    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        problems = []
-        if news["sizeGb"] < olds["sizeGb"]:
-            reason = f"is less than the volume's {olds['sizeGb']} GB, and a volume cannot shrink"
-            problems.append(Problem("runpod.volumeGb", news["sizeGb"], reason, f"Put it back, {_START_AFRESH}"))
-        if news.get("dataCenters") and olds["dataCenter"] not in news["dataCenters"]:
-            reason = f"leaves out {olds['dataCenter']}, where the volume is, and a volume cannot move"
-            listed = ",".join(news["dataCenters"])
-            problems.append(Problem("runpod.dataCenters", listed, reason, f"Add it, {_START_AFRESH}"))
-        if problems:
-            raise SettingsError(problems)
-        if is_unknown(news["deploymentId"]) or news["deploymentId"] != olds["deploymentId"]:
-            # The old identity's sweep takes the old volume with it.
+    def diff(self, volume_id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        old = VolumeRecord.read(olds)
+        if is_unknown(news["deploymentId"]) or news["deploymentId"] != old.deployment_id:
             return dynamic.DiffResult(changes=True, replaces=["deploymentId"])
-        return dynamic.DiffResult(changes=news["sizeGb"] != olds["sizeGb"])
+        new = VolumeRecord.read(without(news, "owner") if has_unknown(news) else news)
+        try:
+            # Without a key this is a preview, since the program refuses an `up`.
+            is_gone = bool(Runpod.key()) and _find(volume_id, old) is None
+        except Unclear as error:
+            pulumi.log.warn(f"Not checked: whether the volume exists. {error}")
+            return dynamic.DiffResult(changes=True)
+        if is_gone:
+            pulumi.log.warn(f"The volume {volume_id} is gone, and its weights with it. Another is made.")
+            return dynamic.DiffResult(changes=True, replaces=["dataCenter"])
+        _refuse_losses(old, new)
+        this_run.declared.add(volume_id)
+        return dynamic.DiffResult(changes=new.size_gb != old.size_gb)
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        volumes = Volumes()
-        volume = volumes.provide(props["deploymentId"], props["sizeGb"], props.get("dataCenters") or [], props["gpus"])
-        return dynamic.CreateResult(volume.id, _outputs(props, volumes.grow(volume.id, props["sizeGb"])))
+        new, volumes = VolumeRecord.read(props), Volumes()
+        volume = volumes.provide(new.deployment_id, new.size_gb, new.data_centers, new.gpus)
+        return dynamic.CreateResult(volume.id, new.made(volumes.grow(volume.id, new.size_gb)))
 
     def update(self, volume_id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_outputs(news, Volumes().grow(volume_id, news["sizeGb"])))
+        new = VolumeRecord.read(news)
+        return dynamic.UpdateResult(new.made(Volumes().grow(volume_id, new.size_gb)))
 
     def read(self, volume_id: str, props: Properties) -> dynamic.ReadResult:
-        volume = Volumes().find(volume_id)
-        return dynamic.ReadResult(volume_id, _outputs(props, volume)) if volume else dynamic.ReadResult("", {})
+        found = _find(volume_id, VolumeRecord.read(props))
+        return dynamic.ReadResult(volume_id, props) if found else dynamic.ReadResult("", {})
 
     def delete(self, volume_id: str, props: Properties) -> None:
+        old = VolumeRecord.read(props)
+        if volume_id in this_run.declared or _find(volume_id, old) is None:
+            return
         # A pod that a killed run left would hold the volume, and the sweep comes only after this.
         cloud = Runpod({})
-        for pod in cloud.owned(props["deploymentId"]):
+        for pod in cloud.owned(old.deployment_id):
             mounts = (pod.record.get("mounts") or {}).get("network") or ()
             if any(mount["volumeId"] == volume_id for mount in mounts):
                 remove(cloud, pod.id)
         Volumes().remove(volume_id)
 
 
-def _outputs(props: Properties, volume: Volume) -> Properties:
-    # `sizeGb` stays what was asked for, so that growing the volume in the console is no error here.
-    return {
-        "deploymentId": props["deploymentId"],
-        "sizeGb": props["sizeGb"],
-        "actualGb": volume.size_gb,
-        "dataCenter": volume.data_center,
-    }
+def _find(volume_id: str, record: VolumeRecord) -> Volume | None:
+    """None only when the right account says that it is gone."""
+    volume = Volumes().find(volume_id)
+    if volume is None:
+        Runpod({}).verify(record.deployment_id, record.owner, has_things=True)
+    return volume
+
+
+def _refuse_losses(old: VolumeRecord, new: VolumeRecord) -> None:
+    problems = []
+    if new.size_gb < old.size_gb:
+        reason = f"is less than the volume's {old.size_gb} GB, and a volume cannot shrink"
+        problems.append(Problem("runpod.volumeGb", new.size_gb, reason, f"Put it back, {_START_AFRESH}"))
+    if new.data_centers and old.data_center not in new.data_centers:
+        reason = f"leaves out {old.data_center}, where the volume is, and a volume cannot move"
+        problems.append(Problem("runpod.dataCenters", ",".join(new.data_centers), reason, f"Add it, {_START_AFRESH}"))
+    if problems:
+        raise SettingsError(problems)

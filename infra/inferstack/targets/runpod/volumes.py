@@ -28,6 +28,9 @@ class Volumes:
     def all(self) -> list[Volume]:
         return [_volume(record) for record in listing(self._api, _PATH, "networkVolumes")]
 
+    def owned(self, deployment_id: str) -> list[Volume]:
+        return [volume for volume in self.all() if names.owner(volume.name) == deployment_id]
+
     def find(self, volume_id: str) -> Volume | None:
         record = self._api.find(f"{_PATH}/{volume_id}", "id")
         return _volume(record) if record else None
@@ -52,7 +55,7 @@ class Volumes:
     def grow(self, volume_id: str, size_gb: int) -> Volume:
         volume = self.find(volume_id)
         if volume is None:
-            raise InferstackError(f"The volume {volume_id} is gone. Run `pulumi up --refresh` to make another.")
+            raise InferstackError(f"The volume {volume_id} is gone. Run `pulumi up` to make another.")
         if volume.size_gb >= size_gb:
             return volume
         return _volume(self._api.call("PATCH", f"{_PATH}/{volume_id}", {"size": size_gb}, expect="id"))

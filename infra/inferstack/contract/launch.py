@@ -1,0 +1,53 @@
+"""What a target renders a launch from, and where it finds the launch of a format 1 deployment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferstack.models.facts import ModelFacts
+from inferstack.models.reference import LocalModel
+from inferstack.plan import Plan
+from inferstack.records import Json
+from inferstack.spec import Spec
+
+# Set by `inferstack upgrade` for the one `pulumi up` that it runs.
+UPGRADE_VARIABLE = "INFERSTACK_UPGRADE"
+
+
+@dataclass(frozen=True)
+class Draft:
+    # Without secrets, and without the settings that have no effect.
+    spec: Spec
+    facts: ModelFacts
+    plan: Plan
+    # The user made `model`, `engineArgs` or `engineEnv` a secret.
+    sensitive: bool = False
+
+
+@dataclass(frozen=True)
+class FormerResources:
+    """One endpoint's resources, as `pulumi stack export` has them."""
+
+    resources: Sequence[Json]
+
+    def inputs_of(self, kind: str) -> Json | None:
+        """`kind` is the last part of a type token."""
+        found = (it for it in self.resources if it["type"].endswith(f":{kind}") and not it.get("delete"))
+        return next((it["inputs"] for it in found), None)
+
+
+def model_stamp(spec: Spec) -> str:
+    """Changes when the facts must be read again. A file on disk can change under the same name."""
+    stamp = f"{spec.model} for {spec.engine or spec.target}"
+    if not isinstance(spec.model, LocalModel):
+        return stamp
+    try:
+        files = _weight_files(spec.model.path)
+        changed = max((file.stat().st_mtime_ns for file in files), default=0)
+        return f"{stamp}, {sum(file.stat().st_size for file in files)} bytes at {changed}"
+    except OSError:
+        return f"{stamp}, unreadable"
+
+
+def _weight_files(path: Path) -> list[Path]:
+    return [*path.glob("*.gguf"), *path.glob("*.safetensors")] if path.is_dir() else [path]

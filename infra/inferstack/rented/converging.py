@@ -1,0 +1,96 @@
+"""Ends with exactly one machine that carries the deployment's id and has just answered, or with none when paused."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import pulumi
+
+from inferstack.errors import InferstackError
+from inferstack.probe import Exposed
+from inferstack.rented.cloud import Cloud, Machine, Order
+from inferstack.rented.looking import BROKEN, EDITED, drift_of, find, probe_for
+from inferstack.rented.records import PAUSED, MachineInputs, MachineState
+from inferstack.rented.renting import do_all, remove, rent
+from inferstack.rented.waiting import StillServing, Wait
+
+# A machine that has served gets this long without a new log line to come back, before another is rented.
+_QUIET_SECONDS = 90
+
+
+def converge(cloud: Cloud, old: MachineState | None, new: MachineInputs) -> MachineState:
+    current = find(cloud, old) if old else None
+    machine, order = None, new.orders[0]
+    if not new.paused:
+        wait = _wait(cloud, old, new)
+        kept = _kept(cloud, current, old, new, wait) if current and old else None
+        machine, order = kept or rent(cloud, new.orders, wait, but=current)
+    _leave_only(cloud, machine, order, current)
+    return MachineState(
+        **{name: getattr(new, name) for name in ("cloud", "scope", "deployment_id", "owner", "paused", "automatic")},
+        secrets=new.secrets,
+        machine_id=machine.id if machine else PAUSED,
+        name=machine.name if machine else None,
+        url=machine.urls[-1] if machine else None,
+        settings=machine.settings if machine else {},
+        taken=order.build,
+        plan=json.dumps(order.plan),
+    )
+
+
+def _wait(cloud: Cloud, old: MachineState | None, new: MachineInputs) -> Wait:
+    probe, secrets = probe_for(new), new.secrets
+    probe = replace(probe, retired=[*probe.retired, *(old.secrets.keys.values() if old else ())])
+    private = [*probe.keys, *probe.retired, *filter(None, [secrets.hf_token]), *secrets.settings]
+    return Wait(cloud, probe, new.timeout_minutes, private)
+
+
+def _kept(
+    cloud: Cloud, machine: Machine, old: MachineState, new: MachineInputs, wait: Wait
+) -> tuple[Machine, Order] | None:
+    """The state's machine once it has answered. None when only another will do."""
+    order, drift = new.kept_order(old), drift_of(machine, old)
+    if drift in BROKEN:
+        # It serves nobody, and its disk bills.
+        remove(cloud, machine.id)
+        return None
+    if order is None or drift == EDITED:
+        return None
+    gets_other_keys = not machine.name.startswith(order.stem)
+    if gets_other_keys and not cloud.changes_keys:
+        return None
+    restarts = gets_other_keys or drift is not None
+    machine = cloud.renew(machine, order)
+    try:
+        return wait.until_back(machine, order, None if restarts else _QUIET_SECONDS), order
+    except StillServing:
+        raise
+    except InferstackError as error:
+        trouble = f"The {cloud.kind} {machine.id} does not answer as it should: {str(error).rstrip('.')}."
+        if isinstance(error, Exposed):
+            remove(cloud, machine.id)
+        elif gets_other_keys:
+            way_out = "It still bills. The next `pulumi up` waits for it again, and then rents another."
+            raise InferstackError(f"{trouble} {way_out}{wait.last_lines()}") from None
+        # It stays until another has answered: the fault may lie between here and there.
+        pulumi.log.warn(f"{trouble} Renting another.{wait.last_lines()}")
+        return None
+
+
+def _leave_only(cloud: Cloud, machine: Machine | None, order: Order, former: Machine | None) -> None:
+    try:
+        # One that was renamed in the console has lost its mark.
+        ours = dict.fromkeys(it.id for it in (*cloud.owned(order.deployment_id), *filter(None, [former])))
+        do_all(partial(remove, cloud, it) for it in ours if machine is None or it != machine.id)
+        do_all(partial(cloud.remove_volume, it) for it in cloud.spare_volumes(order))
+    except InferstackError as error:
+        if machine is None:
+            raise
+        raise InferstackError(
+            f"The {cloud.kind} {machine.id} answers and bills, but older ones may too. {error}\n"
+            "The next `pulumi up` takes it over; `pulumi destroy` removes them all."
+        ) from None
+    try:
+        cloud.tidy(order.deployment_id, order if machine else None)
+    except InferstackError as error:
+        pulumi.log.warn(f"Some leftovers that do not bill stay until the next change or destroy. {error}")

@@ -1,0 +1,33 @@
+"""What is frozen on RBLN: the image, the compile Job and the RayService, which must agree on the compiled shape."""
+
+from copy import deepcopy
+
+from inferstack.cluster.build_context import rendered_image
+from inferstack.cluster.names import REVISION_LABEL
+from inferstack.contract.launch import Draft, FormerResources
+from inferstack.records import Json
+from inferstack.targets.rbln.compile_job import job_template
+from inferstack.targets.rbln.ray_service import pod_templates, service_template
+from inferstack.targets.rbln.workload import take_image_out, workload_of
+
+
+def render(draft: Draft) -> Json:
+    workload = workload_of(draft.spec, draft.facts, draft.plan)
+    image = rendered_image(workload.block, "rbln")
+    return {"image": image, "job": job_template(workload), "service": service_template(workload)}
+
+
+def inherit(former: FormerResources, draft: Draft) -> Json | None:
+    found = [former.inputs_of(kind) for kind in ("Job", "RayService")]
+    if not all(found):
+        return None
+    job, service = (deepcopy(inputs["spec"]) for inputs in found if inputs)
+    for template in pod_templates(service):
+        reference = take_image_out(template)
+        del template["metadata"]["labels"][REVISION_LABEL]
+    take_image_out(job["template"])
+    container = job["template"]["spec"]["containers"][0]
+    container["env"] = [item for item in container["env"] if "value" in item]
+    for amounts in container["resources"].values():
+        amounts.pop(workload_of(draft.spec, draft.facts, draft.plan).resource, None)
+    return {"image": {"reference": reference}, "job": job, "service": service}

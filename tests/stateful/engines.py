@@ -1,0 +1,269 @@
+"""Two ways to run the program: the real Pulumi CLI, and an engine in this process that is far quicker.
+
+Both run whichever inferstack is importable, and know of it only `Endpoint`.
+"""
+
+import asyncio
+import base64
+import importlib
+import importlib.util
+import json
+import os
+import pickle
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+
+import pulumi
+import requests
+import yaml
+from pulumi.runtime import mocks, rpc, stack
+
+from tests.support.project import Project
+from tests.support.releases import next_release, python_path
+
+STACK = "chat"
+_MACHINE = "RentedMachine"
+
+
+@dataclass
+class Outcome:
+    succeeded: bool
+    changed: bool = False
+    text: str = ""
+
+
+class Cli:
+    def __init__(self, folder):
+        self._folder = folder
+        self._project = Project(folder / "project", STACK, python_path(fast=True))
+
+    def release(self):
+        if not (self._folder / "next").exists():
+            self._project.environment |= python_path(next_release(self._folder / "next"), fast=True)
+
+    def run(self, command, settings, environment, arm):
+        project = self._project
+        project.environment |= environment
+        salt = {"encryptionsalt": yaml.safe_load(project.stack_file.read_text())["encryptionsalt"]}
+        config = {f"inferstack:{key}": value for key, value in settings.items()}
+        project.stack_file.write_text(yaml.safe_dump({**salt, "config": config}))
+        options = ["--refresh"] if command == "refreshing up" else []
+        if command == "replacing up":
+            options = [f"--replace={it['urn']}" for it in project.resources() if it["type"].endswith(_MACHINE)][:1]
+        verb = "destroy" if command == "destroy" else "up"
+        text, status = project.run_until(project.command(verb, "--yes", "--skip-preview", *options), arm) or ("", 1)
+        return Outcome(status == 0, bool(re.search(r"\d+ (created|updated|replaced|deleted)", text)), text)
+
+    def outputs(self):
+        return self._project.outputs()
+
+    def state_text(self):
+        return json.dumps(self._project.resources())
+
+
+class Killed(BaseException):
+    """Like the end of the process, this passes every handler."""
+
+
+class Stopped(Exception):
+    """The update has ended at an earlier step."""
+
+
+@dataclass
+class Stored:
+    urn: str
+    id: str
+    inputs: dict
+    outputs: dict
+    needs: set = field(default_factory=set)
+    # Replaced, and waiting for the end of a successful update.
+    condemned: bool = False
+    # Deleted, in a replacement whose second half has not happened.
+    hollow: bool = False
+
+    @property
+    def provider(self):
+        return pickle.loads(base64.b64decode(self.inputs["__provider"]))
+
+
+class InProcess(pulumi.runtime.Mocks):
+    """Follows Pulumi's step generator: check, diff, check again on a replacement, and deletions last."""
+
+    def __init__(self, _folder=None):
+        self._state, self._outputs, self._releases = [], {}, 0
+        self._turn = threading.Lock()
+
+    def release(self):
+        self._releases = 1
+
+    def outputs(self):
+        return self._outputs
+
+    def state_text(self):
+        return json.dumps([(it.id, it.outputs) for it in self._state])
+
+    def run(self, command, settings, environment, arm):
+        self._command, self._seen, self._error, self._changed, self._killed = command, set(), None, False, False
+        self._needs = {}
+        arm(lambda: setattr(self, "_killed", True))
+        with self._as_a_new_process(settings, environment) as said:
+            try:
+                if command == "refreshing up":
+                    self._refresh()
+                outputs = {} if command == "destroy" else self._run_program()
+                self._delete([it for it in self._state if it.condemned or it.urn not in self._seen])
+            except (Exception, Killed) as error:
+                return Outcome(False, text="\n".join([*said, repr(self._error or error)]))
+        self._outputs = outputs
+        return Outcome(True, self._changed, "\n".join(said))
+
+    def call(self, _arguments):
+        return {}
+
+    def new_resource(self, arguments):
+        if not arguments.custom:
+            return None, {}
+        with self._turn:
+            if self._error:
+                raise Stopped
+            urn, needs = self._needs[arguments.name]
+            try:
+                made = self._register(urn, _plain(arguments.inputs))
+            except (Exception, Killed) as error:
+                self._error = error
+                raise Stopped from None
+            made.needs = needs
+            self._seen.add(urn)
+            return made.id, made.outputs
+
+    def _register(self, urn, goal):
+        old = next((it for it in self._state if it.urn == urn and not it.condemned), None)
+        new = Stored(urn, "", goal, {})
+        forced = old and self._command == "replacing up" and _MACHINE in urn
+        new.inputs = _checked(new, old.inputs if old and not forced else {}, goal)
+        if old and not forced:
+            diff = new.provider.diff(old.id, _plain(old.outputs), _plain(new.inputs))
+            if not (old.hollow or (diff.changes and diff.replaces)):
+                if diff.changes:
+                    old.outputs = _plain(new.provider.update(old.id, _plain(old.outputs), _plain(new.inputs)).outs)
+                    self._changed = True
+                old.inputs = new.inputs
+                return old
+            new.inputs = _checked(new, {}, goal)
+            if diff.delete_before_replace and not old.hollow:
+                old.provider.delete(old.id, _plain(old.outputs))
+                old.hollow = True
+        result = new.provider.create(_plain(new.inputs))
+        new.id, new.outputs, self._changed = result.id, _plain(result.outs), True
+        self._state.append(new)
+        if old and old.hollow:
+            self._state.remove(old)
+        elif old:
+            old.condemned = True
+        return new
+
+    def _refresh(self):
+        errors = []
+        for item in [it for it in self._state if not it.hollow]:
+            try:
+                result = item.provider.read(item.id, _plain(item.outputs))
+            except Exception as error:
+                errors.append(error)
+                continue
+            item.outputs = _plain(result.outs)
+            if not result.id:
+                self._state.remove(item)
+        if errors:
+            raise errors[0]
+
+    def _delete(self, doomed):
+        while doomed:
+            item = next(it for it in reversed(doomed) if not any(it.urn in other.needs for other in doomed))
+            if not item.hollow:
+                item.provider.delete(item.id, _plain(item.outputs))
+            self._changed = True
+            self._state = [it for it in self._state if it is not item]
+            doomed = [it for it in doomed if it is not item]
+
+    def _run_program(self):
+        needs = self._needs
+
+        class Monitor(mocks.MockMonitor):
+            def RegisterResource(self, request):
+                needs[request.name] = (
+                    self.make_urn(request.parent, request.type, request.name),
+                    set(request.dependencies),
+                )
+                return super().RegisterResource(request)
+
+        async def program():
+            from inferstack import Endpoint
+
+            asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+            pulumi.runtime.set_mocks(self, "inferstack", STACK, False, monitor=Monitor(self))
+            made = []
+            await stack.run_pulumi_func(lambda: made.append(Endpoint.from_config()))
+            names = {"url": "url", "apiKey": "api_key", "plan": "plan", "caCertificate": "ca_certificate"}
+            return await pulumi.Output.all(**{key: getattr(made[0], name) for key, name in names.items()}).future()
+
+        # In a thread, whose Pulumi settings end with it.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, program()).result()
+
+    @contextmanager
+    def _as_a_new_process(self, settings, environment):
+        send, read_text, slept, said = requests.Session.send, Path.read_text, [], []
+
+        def mortal_send(*arguments, **options):
+            try:
+                return send(*arguments, **options)
+            finally:
+                if self._killed:
+                    raise Killed
+
+        def released_text(path, *arguments, **options):
+            return read_text(path, *arguments, **options) + "# A comment.\n" * (self._releases * (path.suffix == ".sh"))
+
+        config = json.dumps({f"inferstack:{key}": str(value) for key, value in settings.items()})
+        variables = {**environment, "PULUMI_CONFIG": config, "PULUMI_BACKEND_URL": "s3://unused", "no_proxy": "*"}
+        clock = importlib.import_module(_clock_name())
+        with suppress(ImportError):
+            importlib.import_module("inferstack.resources.this_run").declared.clear()
+        patches = (
+            mock.patch.dict(os.environ, variables),
+            mock.patch.multiple(clock, sleep=slept.append, now=lambda: sum(slept)),
+            mock.patch.multiple(pulumi.log, **dict.fromkeys(("info", "warn"), lambda text, *_: said.append(text))),
+            mock.patch.object(requests.Session, "send", mortal_send),
+            mock.patch.object(Path, "read_text", released_text),
+            # A provider's errors set this for their process.
+            mock.patch.object(sys, "tracebacklimit", 1000, create=True),
+        )
+        with ExitStack() as applied:
+            for patch in patches:
+                applied.enter_context(patch)
+            yield said
+
+
+def _clock_name():
+    return "inferstack.clock" if importlib.util.find_spec("inferstack.clock") else "inferstack.rented.clock"
+
+
+def _checked(resource, olds, goal):
+    result = resource.provider.check(_plain(olds), _plain(goal))
+    if result.failures:
+        raise ValueError(result.failures[0].reason)
+    return {**_plain(result.inputs), "__provider": goal["__provider"]}
+
+
+def _plain(value):
+    """A copy as it crosses the wire: without secrets' wrappers and without nulls."""
+    value = rpc.unwrap_rpc_secret(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

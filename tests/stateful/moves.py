@@ -1,0 +1,56 @@
+"""Draws a sequence of what can happen to a deployment. The same seed gives the same one."""
+
+import random
+
+KEYS = ("first-key-0123456789", "second-key-0123456789")
+# Two GPUs that the shipped model fits: the name that users type, and the cloud's own.
+GPUS = {
+    "runpod": {"L4": "NVIDIA L4", "A40": "NVIDIA A40"},
+    "cudo": {"L40S": "L40S (compute mode)", "A40": "A40 (compute mode)"},
+}
+FAULTS = ("dropped before", "dropped after", "500", "504 after", "403", "HTML 200", "HTML 404")
+
+
+def sequence(seed, length):
+    """The target, and `length` moves. Each is a name and its arguments."""
+    draw = random.Random(seed)
+    target = draw.choice(("runpod", "runpod", "cudo"))
+    one, other = GPUS[target]
+    edits = [
+        ("hardware", (None, one, other, f"{other},{one}", f"{one},{other}")),
+        ("context", (None, "2k", "4k")),
+        ("apiKey", (None, *KEYS)),
+        ("previousApiKey", (None, None, *KEYS)),
+        ("paused", (True, None, None)),
+        ("paused", (True, None)),
+        (f"{target}.startTimeoutMinutes", (None, 5, 30)),
+        ("maxHourlyUsd", (None, 5)),
+        *([("runpod.volumeGb", (None, 20))] if target == "runpod" else []),
+    ]
+
+    def edit():
+        key, values = draw.choice(edits)
+        return "edit", key, draw.choice(values)
+
+    def command():
+        return "run", draw.choices(("up", "refreshing up", "replacing up", "destroy"), (14, 2, 2, 1))[0]
+
+    episodes = [
+        (6, lambda: [edit(), command()]),
+        (2, lambda: [edit()]),
+        (2, lambda: [command()]),
+        (3, lambda: [("console", draw.choice(("halt", "forget", "edit", "crash", "drop volume"))), command()]),
+        (2, lambda: [("price", draw.choice((one, other)), draw.choice((-0.02, 0.02))), edit(), command()]),
+        (1, lambda: [("stock", draw.choice(((), (), (one,), (other,), (one, other))))]),
+        (2, lambda: [edit(), ("fault", draw.choice(FAULTS), draw.randrange(3), draw.choice((1, 99))), command()]),
+        (5, lambda: [edit(), ("kill", draw.randrange(2)), command(), *draw.choice(([("put back",)], [])), command()]),
+        (2, lambda: [edit(), ("other account",), draw.choice((("run", "up"), ("run", "destroy")))]),
+        (1, lambda: [("release",), command()]),
+        (1, lambda: [("new cloud key",)]),
+        (1, lambda: [("hosts without CUDA", draw.choice((1, 1, 2, 3))), edit(), command()]),
+    ]
+    weights, makers = zip(*episodes, strict=True)
+    moves = [edit(), ("run", "up")]
+    while len(moves) < length:
+        moves += draw.choices(makers, weights)[0]()
+    return target, moves[:length]

@@ -1,0 +1,52 @@
+"""Other versions of inferstack's source, to put on PYTHONPATH."""
+
+import io
+import os
+import shutil
+import subprocess
+import tarfile
+
+from tests.support.project import ROOT
+
+FORMAT_ONE = "0bc1565"
+FAST_CLOCK = ROOT / "tests/support/fast_clock"
+_PARTS = ("infra", "serving", "images")
+
+
+def format_one_source(folder):
+    done = subprocess.run(["git", "archive", FORMAT_ONE, *_PARTS], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, f"This test needs commit {FORMAT_ONE}: run `git fetch --unshallow`. {done.stderr}"
+    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def next_release(folder):
+    """Today's source with a change in all that is launched: boot text, image tags, flags and the gateway."""
+    for part in _PARTS:
+        shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in (
+        "infra/inferstack/rented/boot.sh",
+        "infra/inferstack/targets/cudo/serve.sh",
+        "serving/inferstack_serving/app.py",
+    ):
+        with (folder / name).open("a") as file:
+            file.write("# A comment.\n")
+    edits = {
+        "b11429": "b11430",
+        "v0.35.0": "v0.35.1",
+        '"VLLM_NO_USAGE_STATS": "1"': '"VLLM_NO_USAGE_STATS": "true"',
+        '"3000"': '"2000"',
+    }
+    for path in (folder / "infra/inferstack/engines").rglob("*.py"):
+        text = path.read_text()
+        for old in [old for old in edits if old in text]:
+            text = text.replace(old, edits.pop(old))
+        path.write_text(text)
+    assert not edits, f"The engines no longer hold {edits}"
+    return folder
+
+
+def python_path(source=None, fast=False):
+    parts = [*([source / "infra", source / "serving"] if source else []), *([FAST_CLOCK] if fast else [])]
+    return {"PYTHONPATH": os.pathsep.join(map(str, parts))}
