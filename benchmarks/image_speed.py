@@ -12,7 +12,8 @@ from pathlib import Path
 
 from openai import OpenAI
 
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.toolchain.engine_build import compiled_engine
 from tests.lab.containers import KEY, running_image
 from tests.lab.docker import Docker
@@ -58,7 +59,8 @@ def start_image(stack: ExitStack, model: Path) -> OpenAI:
     print(f"The image adds {(docker.inspect(image)['Size'] - docker.inspect(base)['Size']) / 1e6:.0f} MB to its base")
     spec = spec_of("local", model=model, **SETTINGS)
     facts, plan = planned(spec)
-    url = stack.enter_context(running_image(docker, image, llama_cpp_launch(spec, facts, plan), model))
+    launch = launch_of(sole_run(spec, facts, plan), spec.auth)
+    url = stack.enter_context(running_image(docker, image, launch, model))
     return OpenAI(base_url=f"{url}/v1", api_key=KEY)
 
 

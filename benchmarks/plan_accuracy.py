@@ -4,15 +4,17 @@ python -m benchmarks.plan_accuracy
 """
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from inferstack.contract.planner import offer_of
 from inferstack.models.facts import CacheGroup, ModelFacts, Shape
 from inferstack.plan import Plan
 from inferstack.planning.choice import Candidates
 from inferstack.settings.parsing import parse_settings
+from inferstack.targets import find_target
 from inferstack.units import GIB, MIB
 
 Row = dict[str, str]
@@ -52,7 +54,14 @@ def planned(row: Row) -> Plan:
         weights_bytes=int(float(row["weights_gib"] or 1) * GIB),
         shape=_shape(row),
     )
-    return Candidates(parse_settings(settings, "observed"), facts).sized[0].plan
+    return first_plan(settings, facts)
+
+
+def first_plan(settings: Mapping[str, object], facts: ModelFacts) -> Plan:
+    """Whether it fits or not."""
+    spec = parse_settings(settings, "observed")
+    candidates = Candidates(spec, [facts], offer_of(find_target(spec.target), spec))
+    return candidates.plan_of(candidates.sized[0])
 
 
 def _shape(row: Row) -> Shape:

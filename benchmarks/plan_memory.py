@@ -20,12 +20,13 @@ from pathlib import Path
 
 import psutil
 
-from inferstack.engines.launch import download_of, llama_cpp_launch
-from inferstack.models.lookup import read_facts
+from inferstack.contract.planner import choose_plan, read_facts
+from inferstack.engines.launch import download_of, launch_of
+from inferstack.engines.run import sole_run
 from inferstack.paths import cache_dir
 from inferstack.plan import Plan
-from inferstack.planning.choice import choose
 from inferstack.settings.parsing import parse_settings
+from inferstack.targets import find_target
 from inferstack.toolchain.converter import converted_model
 from inferstack.toolchain.engine_build import compiled_engine
 from inferstack.units import MIB
@@ -93,11 +94,12 @@ def _ratio(size: str) -> float:
     context, concurrency = size.split("x")
     settings = {"model": _MODEL, "hardware": "cpu", "context": context, "concurrency": concurrency, "auth": False}
     spec = parse_settings({"target": "local", **settings}, "model")
-    facts = read_facts(spec, None)
-    plan, download = choose(spec, facts).plan, download_of(facts)
+    target = find_target(spec.target)
+    facts = read_facts(target, spec, spec.models[0], None)
+    plan, download = choose_plan(target, spec, [facts]).plan, download_of(facts)
     assert download and plan.needed_bytes
     model = converted_model(fetch(download, cache_dir() / "models", None, print).parent, None, print)
-    launch = llama_cpp_launch(spec, facts, plan, str(compiled_engine(print) / "llama-server"))
+    launch = launch_of(sole_run(spec, facts, plan), spec.auth, str(compiled_engine(print) / "llama-server"))
     with _gateway(replace(launch, download=None, model_path=str(model))) as (url, gateway):
         _load(url, plan)
         own, engine = _peak(gateway), sum(map(_peak, gateway.children(recursive=True)))

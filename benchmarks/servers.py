@@ -16,14 +16,15 @@ import psutil
 import requests
 
 from inferstack.bundled import shipped
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.contract.planner import choose_plan, read_facts
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
-from inferstack.models.lookup import read_facts
 from inferstack.paths import cache_dir
 from inferstack.plan import Plan
-from inferstack.planning.choice import choose
 from inferstack.settings.stack_files import read_stack
+from inferstack.targets import find_target
 from inferstack.targets.local.preparation import prepared
 from inferstack.toolchain.commands import conda_create, run
 from inferstack.toolchain.source import RELEASE
@@ -47,10 +48,11 @@ Server = Callable[[], AbstractContextManager[Running]]
 def local_stack() -> tuple[LaunchSpec, Plan]:
     """What `pulumi up -s local` would start."""
     spec = read_stack(shipped("."), "local")
-    facts = read_facts(spec, None)
-    plan = choose(spec, facts).plan
+    target = find_target(spec.target)
+    facts = read_facts(target, spec, spec.models[0], None)
+    plan = choose_plan(target, spec, [facts]).plan
     return prepared(
-        llama_cpp_launch(spec, facts, plan), facts, getattr(spec.model, "quant", None), None, None, print
+        launch_of(sole_run(spec, facts, plan), spec.auth), facts, getattr(spec.model, "quant", None), None, None, print
     ), plan
 
 

@@ -24,7 +24,7 @@ class PlanProvider(Entry):
     def lifecycle(self) -> ResourceProvider:
         from inferstack.resources.frozen_plan import PlanLifecycle
 
-        return PlanLifecycle(parse_settings)
+        return PlanLifecycle(parse_settings, TARGETS)
 
 
 class LocalServerProvider(Entry):

@@ -1,6 +1,8 @@
 """The settings that all targets share."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
@@ -49,6 +51,19 @@ def _without_auto(names: tuple[str, ...]) -> tuple[str, ...]:
     return chosen
 
 
+@dataclass(frozen=True)
+class ModelSettings:
+    """What may differ between the models behind one URL."""
+
+    # What clients ask for.
+    name: str
+    reference: ModelReference
+    context: int | None
+    concurrency: int | None
+    engine_args: tuple[str, ...]
+    engine_env: Mapping[str, str]
+
+
 class Spec(Settings):
     """A whole, valid set of settings. `settings.parsing.parse_settings` makes one."""
 
@@ -72,6 +87,12 @@ class Spec(Settings):
     engine_env: ForPlanAndEngine[Environment] = Field(default_factory=dict)
     fit_check: ForPlan[Annotated[Literal["error", "warn"], BeforeValidator(one_of("error", "warn"))]] = "error"
     block: Settings = Field(default_factory=Settings, exclude=True)
+
+    @property
+    def models(self) -> tuple[ModelSettings, ...]:
+        """The top-level keys describe the first."""
+        first = ModelSettings(self.name, self.model, self.context, self.concurrency, self.engine_args, self.engine_env)
+        return (first,)
 
     def block_as(self, kind: type[Block]) -> Block:
         """The target's own block."""

@@ -8,9 +8,9 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from inferstack.cli import app
+from inferstack.cli.comparison import compare
 from inferstack.cli.plan_table import print_comparison
 from inferstack.errors import InferstackError
-from inferstack.planning.comparison import compare
 from tests.support.gguf_files import model_header
 from tests.support.planning import GPT_OSS, LLAMA_1B, LLAMA_70B, LLAMA_405B, QWEN, without_accounts
 
@@ -121,7 +121,7 @@ def test_the_table_suits_the_terminal(width, encoding, bar):
 
 def test_planning_imports_nothing_heavy():
     code = (
-        "import sys; from inferstack.planning.comparison import compare;"
+        "import sys; from inferstack.cli.comparison import compare;"
         f"compare({{'model': '{QWEN}'}}); compare({{'model': '{GPT_OSS}'}});"
         "print(*{'pulumi', 'kubernetes', 'numpy', 'huggingface_hub'} & set(sys.modules))"
     )

@@ -1,12 +1,14 @@
 import pytest
 
-from inferstack.engines.vllm import environment, server_arguments
+from inferstack.engines.run import sole_run
+from inferstack.engines.vllm.arguments import environment, server_arguments
 from tests.support.rented.stack import facts_of, plan_of, spec_of
 
 
 def arguments(repo="org/model", architecture=None, engine_args=(), **plan):
     spec = spec_of(target="cudo", engineArgs=list(engine_args))
-    return server_arguments(spec, facts_of("vllm", repo=repo, architecture=architecture), plan_of(spec, **plan))
+    facts = facts_of("vllm", repo=repo, architecture=architecture)
+    return server_arguments(sole_run(spec, facts, plan_of(spec, **plan)))
 
 
 def value_of(flag, words):
@@ -54,7 +56,8 @@ def test_the_users_option_replaces_ours():
 
 def test_a_cpu_engine_keeps_to_its_quota():
     spec = spec_of(target="cudo", engineEnv={"VLLM_NO_USAGE_STATS": "0"})
-    assert environment(spec, plan_of(spec, device="cpu", cpus=2.5, kv_cache_bytes=4 * 2**30)) == {
+    plan = plan_of(spec, device="cpu", cpus=2.5, kv_cache_bytes=4 * 2**30)
+    assert environment(sole_run(spec, facts_of("vllm"), plan)) == {
         "VLLM_NO_USAGE_STATS": "0",
         "VLLM_CPU_KVCACHE_SPACE": "4",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",

@@ -3,7 +3,8 @@
 import pytest
 import requests
 
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from tests.lab.containers import KEY, running_image
 from tests.support.services import planned, spec_of
 
@@ -21,7 +22,7 @@ def test_it_adds_under_120_mb_and_holds_no_model_and_no_pulumi(docker, base_imag
 
 def test_the_engine_loads_and_answers_under_a_random_uid_with_a_read_only_root(docker, serving_image, gguf_model):
     spec = spec_of(model=gguf_model, target="local", context=512, concurrency=1)
-    launch = llama_cpp_launch(spec, *planned(spec), "/app/llama-server")
+    launch = launch_of(sole_run(spec, *planned(spec)), spec.auth, "/app/llama-server")
     with running_image(docker, serving_image, launch, gguf_model, user="1000680000:0") as url:
         body = {"model": "llama3", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
         reply = requests.post(

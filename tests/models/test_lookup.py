@@ -5,11 +5,10 @@ import pytest
 from inferstack.errors import InferstackError
 from inferstack.models.catalog import catalog_repos
 from inferstack.models.facts import ModelFacts
-from inferstack.models.lookup import read_facts
 from inferstack.settings.parsing import parse_settings
 from tests.support.gguf_files import LLAMA_8B_CONFIG, checkpoint, gguf_of, model_header
 from tests.support.hub import Hub, Padded
-from tests.support.planning import GEMMA, LLAMA_8B, QWEN
+from tests.support.planning import GEMMA, LLAMA_8B, QWEN, read_facts
 
 GB = 10**9
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from inferstack.planning import this_machine
+from inferstack.targets.local import hardware
 from inferstack.units import GIB
 from tests.support.planning import without_accounts
 
@@ -13,9 +13,9 @@ def machine(monkeypatch, tmp_path):
     machine = SimpleNamespace(total=16 * GIB, limits=[], backend=None, output="")
     without_accounts(monkeypatch, tmp_path)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(this_machine, "psutil", SimpleNamespace(virtual_memory=lambda: machine))
-    monkeypatch.setattr(this_machine, "memory_limits", lambda: machine.limits)
-    monkeypatch.setattr(this_machine, "compute_threads", lambda: 4)
-    monkeypatch.setattr(this_machine, "gpu_backend", lambda: machine.backend)
-    monkeypatch.setattr(this_machine, "_output", lambda *command: machine.output)
+    monkeypatch.setattr(hardware, "psutil", SimpleNamespace(virtual_memory=lambda: machine))
+    monkeypatch.setattr(hardware, "memory_limits", lambda: machine.limits)
+    monkeypatch.setattr(hardware, "compute_threads", lambda: 4)
+    monkeypatch.setattr(hardware, "gpu_backend", lambda: machine.backend)
+    monkeypatch.setattr(hardware, "_output", lambda *command: machine.output)
     return machine

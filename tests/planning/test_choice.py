@@ -4,10 +4,7 @@ import pytest
 import yaml
 
 from inferstack.errors import InferstackError
-from inferstack.models.lookup import read_facts
 from inferstack.plan import Choice
-from inferstack.planning.choice import choose
-from inferstack.planning.hardware import OFFERS
 from inferstack.planning.summary import summary
 from inferstack.planning.terms import DISK_PRICE, Terms
 from inferstack.settings.parsing import parse_settings
@@ -24,7 +21,9 @@ from tests.support.planning import (
     R1_14B,
     SMOL,
     choice_for,
+    choose,
     plan_for,
+    read_facts,
 )
 
 
@@ -72,10 +71,10 @@ def test_spellings_of_hardware(typed):
     assert plan_for("runpod", QWEN, hardware=typed).hardware == "3xA100-80GB"
 
 
-@pytest.mark.parametrize("target", OFFERS)
+@pytest.mark.parametrize("target", ["civo", "runpod", "cudo", "rbln"])
 def test_every_name_and_id_finds_its_own_device(target):
     model = LLAMA_1B if target == "civo" else QWEN
-    for device in OFFERS[target]:
+    for device in find_target(target).hardware(parse_settings({"target": target, "model": model}, "test")).devices:
         for name in (device.name, device.provider_id, *device.aliases):
             assert plan_for(target, model, hardware=name).provider_id == device.provider_id
 
@@ -158,8 +157,8 @@ def test_the_price_is_the_whole_deployments(with_terms):
     assert plan.usd_per_hour == pytest.approx(2 * 1.09 + 0.01 + volume, abs=1e-5)
     assert plan.paused_usd_per_hour == pytest.approx(volume, abs=1e-5)
     assert "price of 2026-11-20" in summary(plan)
-    with_terms("runpod", community=True, disk_gb_for=lambda size: 146 if size else 0)
-    assert plan_for("runpod", QWEN, hardware="L40S").usd_per_hour == 0.81
+    with_terms("runpod", disk_gb_for=lambda size: 146 if size else 0)
+    assert plan_for("runpod", QWEN, hardware="L40S", cloud="community").usd_per_hour == 0.81
 
 
 def test_civo_nodes_bill_at_zero_replicas(with_terms):

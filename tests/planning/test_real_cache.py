@@ -8,11 +8,11 @@ import gguf
 import numpy
 import pytest
 
-from inferstack.engines.llama_cpp import server_arguments
-from inferstack.models.lookup import read_facts
-from inferstack.planning.choice import choose
+from inferstack.engines.llama_cpp.arguments import server_arguments
+from inferstack.engines.run import sole_run
 from inferstack.settings.parsing import parse_settings
 from inferstack.units import MIB
+from tests.support.planning import choose, read_facts
 
 LAYERS, HIDDEN, HEAD = 8, 64, 256
 NORMS = ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
@@ -82,6 +82,7 @@ def test_the_cache_is_the_engines(request, llama_server, model, arguments):
     spec = parse_settings(
         {"target": "local", "model": path, "context": 3000, "concurrency": 3, "engineArgs": arguments}, "m"
     )
-    plan = choose(spec, read_facts(spec, None)).plan
-    allocated = allocated_mib([llama_server, "--model", path, *server_arguments(spec, plan)])
+    facts = read_facts(spec, None)
+    plan = choose(spec, facts).plan
+    allocated = allocated_mib([llama_server, "--model", path, *server_arguments(sole_run(spec, facts, plan))])
     assert plan.kv_cache_bytes / MIB == pytest.approx(allocated, rel=0.001)

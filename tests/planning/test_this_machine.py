@@ -1,6 +1,6 @@
 import pytest
 
-from inferstack.planning.this_machine import memory_limits
+from inferstack.targets.local.hardware import memory_limits
 from inferstack.units import GIB, MIB
 from tests.support.planning import GPT_OSS, LLAMA_1B, LLAMA_8B, SMOL, choice_for, plan_for
 

@@ -5,8 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from inferstack.models.lookup import read_facts
-from inferstack.planning.choice import choose
+from tests.support.planning import choose, read_facts
 from tests.support.project import ROOT
 from tests.support.rented.stack import RENDERERS, spec_of
 

@@ -14,7 +14,9 @@ import psutil
 import requests
 from openai import OpenAI
 
-from inferstack.engines.llama_cpp import environment, server_arguments
+from inferstack.engines.llama_cpp.arguments import environment, server_arguments
+from inferstack.engines.run import sole_run
+from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.settings.parsing import parse_settings
 from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec
@@ -40,8 +42,9 @@ def eventually(condition, seconds=120):
 def launch_for(server, model, context=4096, concurrency=4, **settings):
     spec = parse_settings({"target": "local", "model": str(model), **settings}, "tiny")
     plan = Plan(target="local", hardware="cpu", engine="llama.cpp", fits=True, context=context, concurrency=concurrency)
-    command = (str(server), *server_arguments(spec, plan))
-    variables = environment(spec, plan)
+    run = sole_run(spec, ModelFacts(reference=str(model), source="disk", format="gguf"), plan)
+    command = (str(server), *server_arguments(run))
+    variables = environment(run)
     return LaunchSpec("tiny", "llama.cpp", command, context, concurrency, variables, str(model), port=free_port())
 
 

@@ -1,9 +1,11 @@
 """Plans from a few settings, for models of the bundled catalog."""
 
+from inferstack.contract import planner
 from inferstack.models.catalog import catalog_facts
 from inferstack.paths import cache_dir
-from inferstack.planning.choice import Candidates, choose
+from inferstack.planning.choice import Candidates
 from inferstack.settings.parsing import parse_settings
+from inferstack.targets import find_target
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA_1B = "bartowski/Llama-3.2-1B-Instruct-GGUF"
@@ -17,6 +19,14 @@ LLAMA_70B_FP8 = "RedHatAI/Llama-3.3-70B-Instruct-FP8-dynamic"
 LLAMA_405B = "RedHatAI/Meta-Llama-3.1-405B-Instruct-quantized.w4a16"
 
 
+def read_facts(spec, token):
+    return planner.read_facts(find_target(spec.target), spec, spec.models[0], token)
+
+
+def choose(spec, facts):
+    return planner.choose_plan(find_target(spec.target), spec, [facts])
+
+
 def _inputs(target, model, changed_facts=(), **settings):
     spec = parse_settings({"target": target, "model": model, **settings}, "test")
     return spec, catalog_facts(spec.model, "In a test").model_copy(update=dict(changed_facts))
@@ -28,7 +38,8 @@ def choice_for(target, model, **settings):
 
 def plan_for(target, model, **settings):
     """The first candidate, whether it fits or not."""
-    candidates = Candidates(*_inputs(target, model, **settings))
+    spec, facts = _inputs(target, model, **settings)
+    candidates = Candidates(spec, [facts], planner.offer_of(find_target(target), spec))
     return candidates.plan_of(candidates.sized[0])
 
 

@@ -4,9 +4,8 @@ from unittest.mock import patch
 
 from inferstack.inference_service.manifests import Parts, Site, service_metadata, service_spec
 from inferstack.inference_service.settings import OLD_MODE_NAMES
-from inferstack.models.lookup import read_facts
-from inferstack.planning.choice import choose
 from inferstack.settings.parsing import parse_settings
+from tests.support.planning import choose, read_facts
 
 MODEL = "bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_K_M"
 MARK = "0123456789"

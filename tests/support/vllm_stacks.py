@@ -36,8 +36,9 @@ def _plan(spec, **fields):
 
 def openshift_inputs(settings=None):
     spec = shipped_spec("openshift-cpu", settings)
-    terms = find_target("openshift").terms(spec)
-    return spec, facts_of(spec), _plan(spec, hardware="cpu", cpus=terms.cpus, kv_cache_bytes=terms.kv_cache_bytes)
+    pod = find_target("openshift").hardware(spec)
+    sizes = {"cpus": pod.devices[0].cpus, "kv_cache_bytes": pod.limits.kv_cache_bytes}
+    return spec, facts_of(spec), _plan(spec, hardware="cpu", **sizes)
 
 
 def rbln_inputs(settings=None):

@@ -24,7 +24,7 @@ def plan(
     """Show where a model fits, how fast it runs and what it costs. Needs no account."""
     import json
 
-    from inferstack.planning.comparison import compare
+    from inferstack.cli.comparison import compare
 
     comparison = compare(
         {

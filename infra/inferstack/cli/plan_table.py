@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from inferstack.cli.comparison import Comparison
 from inferstack.cli.output import printable
 from inferstack.models.facts import ModelFacts
-from inferstack.plan import HOURS_PER_MONTH, Plan
-from inferstack.planning.comparison import Comparison
+from inferstack.plan import HOURS_PER_MONTH, ModelPlan, Plan
 from inferstack.planning.ranking import known_price
 from inferstack.units import GIB, size_text, speed_text, usd_text
 
@@ -49,7 +49,7 @@ def _described(facts: ModelFacts) -> str:
 
 
 def _table(plans: tuple[Plan, ...], glyphs: str, wide: bool) -> Table:
-    rows = [_cells(_as_wanted(plan), glyphs, 16 if wide else 8) for plan in plans]
+    rows = [_cells(plan, glyphs, 16 if wide else 8) for plan in map(_as_wanted, plans)]
     shown = [name for name in rows[0] if wide or name not in ("Engine", "GiB", "At once")]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1 if wide else 0, 0, 0), show_edge=True)
     for name in shown:
@@ -62,9 +62,13 @@ def _table(plans: tuple[Plan, ...], glyphs: str, wide: bool) -> Table:
 
 def _as_wanted(plan: Plan) -> Plan:
     """A pool that is too small is drawn as large as it would have to be."""
-    if not plan.missing_cache_bytes:
-        return plan
-    return plan.model_copy(update={"kv_cache_bytes": (plan.kv_cache_bytes or 0) + plan.missing_cache_bytes})
+
+    def grown(model: ModelPlan) -> ModelPlan:
+        if not model.missing_cache_bytes:
+            return model
+        return model.model_copy(update={"kv_cache_bytes": (model.kv_cache_bytes or 0) + model.missing_cache_bytes})
+
+    return plan.model_copy(update={"models": tuple(map(grown, plan.models))})
 
 
 def _cells(plan: Plan, glyphs: str, bar_width: int) -> dict[str, Text]:

@@ -35,13 +35,17 @@ class KeepsVolume(ABC):
 class QuotesPrices(ABC):
     @abstractmethod
     def live_prices(self, spec: Spec) -> Mapping[str, float]:
-        """For `Terms.live_prices`. Empty where no key is at hand."""
+        """For `PriceList.updated`. Empty where no key is at hand."""
 
 
 class ReadsStorage:
     """Serves models that are neither on a hub nor at a URL."""
 
     readable: ClassVar[tuple[type[LocalModel | StoredModel], ...]]
+
+
+class Converts:
+    """Turns a model's files into the format that its engine loads."""
 
 
 class Sweeps(ABC):

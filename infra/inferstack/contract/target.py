@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from inferstack.contract.operations import Operations
 from inferstack.errors import Problem
 from inferstack.plan import Plan
-from inferstack.planning.terms import Terms
+from inferstack.planning.offer import Hardware
+from inferstack.planning.terms import PriceList, Terms
 from inferstack.spec import Engine, Reach, Spec
 from inferstack.values import Settings
 
@@ -40,6 +41,13 @@ class Target(ABC):
 
     def terms(self, spec: Spec) -> Terms:
         return Terms()
+
+    @abstractmethod
+    def hardware(self, spec: Spec) -> Hardware: ...
+
+    def prices(self, spec: Spec) -> PriceList | None:
+        """The bundled ones. None where no provider bills for it."""
+        return None
 
     @abstractmethod
     def deploy(self, deployment: "Deployment") -> "Served": ...

@@ -1,24 +1,26 @@
-"""The launch spec that our gateway gets, wherever it runs llama.cpp."""
+"""The launch spec that our gateway gets."""
 
+from collections.abc import Sequence
 from urllib.parse import urljoin, urlsplit
 
-from inferstack.engines.llama_cpp import environment, server_arguments
+from inferstack.engines import find_engine
+from inferstack.engines.run import Run
 from inferstack.models.facts import ModelFacts
-from inferstack.plan import Plan
-from inferstack.spec import Spec
 from inferstack_serving.launch import Download, LaunchSpec, RemoteFile
 
 
-def llama_cpp_launch(spec: Spec, facts: ModelFacts, plan: Plan, program: str = "llama-server") -> LaunchSpec:
+def launch_of(run: Run, auth: bool, program: str | None = None, extra: Sequence[str] = ()) -> LaunchSpec:
+    """Without `program`, the engine is looked for on the PATH. `extra` are the target's own arguments."""
+    engine = find_engine(run.plan.engine)
     return LaunchSpec(
-        model_name=spec.name,
-        engine="llama.cpp",
-        command=(program, *server_arguments(spec, plan)),
-        context=plan.context,
-        concurrency=plan.concurrency,
-        environment=environment(spec, plan),
-        download=download_of(facts),
-        auth=spec.auth,
+        model_name=run.settings.name,
+        engine=engine.name,
+        command=tuple(engine.command(run, program, extra)),
+        context=run.plan.context,
+        concurrency=run.plan.concurrency,
+        environment=engine.environment(run),
+        download=download_of(run.facts),
+        auth=auth,
     )
 
 

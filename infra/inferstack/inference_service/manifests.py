@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, digest, literal, object_name, owner_labels
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.engines import find_engine
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
 from inferstack.inference_service.settings import Mode, ServiceSettings
 from inferstack.inference_service.sizing import Size, size_of
@@ -62,7 +64,8 @@ def service_metadata(spec: Spec, site: Site, deployment_id: str) -> Manifest:
 
 def service_spec(spec: Spec, facts: ModelFacts, plan: Plan, site: Site, parts: Parts) -> Manifest:
     size = size_of(spec, plan)
-    launch = replace(llama_cpp_launch(spec, facts, plan, "/app/llama-server"), host="0.0.0.0", port=PORT)
+    program = find_engine(plan.engine).image.program
+    launch = replace(launch_of(sole_run(spec, facts, plan), spec.auth, program), host="0.0.0.0", port=PORT)
     pod = _pod(launch, size, site, parts)
     scaling: Manifest = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
     if site.mode == "knative":

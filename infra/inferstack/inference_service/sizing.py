@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from inferstack.engines.devices import POD_MARGIN
 from inferstack.inference_service.settings import ServiceSettings
 from inferstack.plan import Plan
-from inferstack.planning.llama_cpp_memory import POD_MARGIN
 from inferstack.spec import Spec
 
 _MIB = 2**20

@@ -4,18 +4,10 @@ from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import HubModel, LocalModel, ModelReference, StoredModel, UrlModel
 from inferstack.models.selection import refusal
-from inferstack.spec import Spec
-from inferstack.targets import find_target
-
-
-def read_facts(spec: Spec, token: str | None) -> ModelFacts:
-    """Raises `InferstackError`. Without `token`, the hub's own variable or saved login is used."""
-    engines = (spec.engine,) if spec.engine else find_target(spec.target).engines
-    return facts_of(spec.model, token, prefer_gguf="vllm" not in engines)
 
 
 def facts_of(model: ModelReference, token: str | None, prefer_gguf: bool) -> ModelFacts:
-    """`prefer_gguf` decides where both formats are at hand."""
+    """`prefer_gguf` decides where both formats are at hand. Raises `InferstackError`."""
     match model:
         case HubModel():
             return _from_hub(model, token, prefer_gguf)

@@ -1,24 +1,14 @@
-"""What each target offers, and the `hardware` setting."""
+"""Reads the `hardware` setting."""
 
 import re
 from collections.abc import Sequence
 
+from inferstack.engines.devices import Device, Machine
 from inferstack.errors import Problem, SettingsError
-from inferstack.planning.hardware import OFFERS, Device, Machine
-from inferstack.planning.terms import Terms
 from inferstack.values import did_you_mean, folded
 
 _COUNT_FIRST = re.compile(r"(?P<count>[0-9]{1,4})\s*[x\u00d7*](?P<name>.+)", re.IGNORECASE)
 _COUNT_LAST = re.compile(r"(?P<name>.+?)[x\u00d7*:]\s*(?P<count>[0-9]{1,4})", re.IGNORECASE)
-
-
-def devices_of(target: str, terms: Terms) -> tuple[Device, ...]:
-    if target == "local":
-        from inferstack.planning.this_machine import local_devices
-
-        return local_devices()
-    # A target without a table runs in the user's own cluster, within the limits of its block.
-    return OFFERS.get(target) or (Device("CPU", "cpu", terms.memory_bytes, cpus=terms.cpus, label="the pod"),)
 
 
 def find_machine(typed: str, devices: Sequence[Device]) -> Machine | None:

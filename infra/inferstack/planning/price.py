@@ -2,14 +2,9 @@
 
 from dataclasses import dataclass
 
-from inferstack.plan import HOURS_PER_MONTH
-from inferstack.planning import hardware
-from inferstack.planning.hardware import Device, Machine, Price
-from inferstack.planning.terms import DISK_PRICE, Terms
-from inferstack.spec import Spec
-
-_TERABYTE = 1000
-_CLOUDS = ("civo", "runpod", "cudo")
+from inferstack.engines.devices import Machine
+from inferstack.planning.offer import Offer, Supply
+from inferstack.planning.terms import PriceList, Terms
 
 
 @dataclass(frozen=True)
@@ -21,37 +16,36 @@ class Cost:
     paused_usd_per_hour: float | None = None
 
 
-def cost_of(spec: Spec, machine: Machine, terms: Terms, file_bytes: int | None) -> Cost:
-    if spec.target == "local":
+def cost_of(offer: Offer, machine: Machine, replicas: int, file_bytes: int | None) -> Cost:
+    prices, terms = offer.prices, offer.terms
+    if offer.hardware.supply is Supply.AT_HAND:
         return Cost(0, "this machine is free", paused_usd_per_hour=0)
-    if spec.target not in _CLOUDS:
+    if prices is None:
         return Cost(None, "it runs on your own cluster")
-    lasting = _lasting(spec.target, terms)
+    lasting = _lasting(prices, terms)
     paused = None if None in lasting.values() else _sum(lasting)
-    unit = _unit_price(machine.device, terms)
+    unit = prices.devices.get(machine.device.provider_id or "")
     if unit is None:
         return Cost(None, f"no price is known for {machine.device.name}", paused_usd_per_hour=paused)
-    # A Civo node bills whether or not a replica runs on it.
-    items = {**lasting, "compute": unit.usd * machine.count * spec.max_replicas}
+    # A node bills whether or not a replica runs on it.
+    items = {**lasting, "compute": unit.usd * machine.count * replicas}
     if disk_gb := terms.disk_gb_for(file_bytes) if terms.disk_gb_for else terms.disk_gb:
-        listed = hardware.RUNPOD_DISK.usd / HOURS_PER_MONTH if spec.target == "runpod" else None
-        rate = terms.live_prices.get(DISK_PRICE, listed)
-        items["the disk"] = None if rate is None else rate * disk_gb * spec.max_replicas
+        rate = prices.disk_usd_per_gb
+        items["the disk"] = None if rate is None else rate * disk_gb * replicas
     basis = f"price of {unit.date}" if unit.date else "live price"
     if unpriced := [name for name, usd in items.items() if usd is None]:
         return Cost(None, f"{basis}, but none is known for {' or '.join(unpriced)}", _sum(items), paused)
     return Cost(_sum(items), basis, paused_usd_per_hour=paused)
 
 
-def _lasting(target: str, terms: Terms) -> dict[str, float | None]:
+def _lasting(prices: PriceList, terms: Terms) -> dict[str, float | None]:
     """The hourly price of each thing that outlasts a pause."""
     items: dict[str, float | None] = {}
-    nodes = {device.provider_id: _unit_price(device, terms) for device in hardware.OFFERS[target]}
     for node, count in terms.extra_nodes.items():
-        price = nodes.get(node)
+        price = prices.devices.get(node)
         items[node] = price.usd * count if price else None if count else 0
     if terms.volume_gb:
-        items["the volume"] = runpod_volume_usd_per_hour(terms.volume_gb) if target == "runpod" else None
+        items["the volume"] = prices.volume_usd(terms.volume_gb) if prices.volume_usd else None
     if terms.load_balancers:
         items["the load balancer"] = None
     return items
@@ -59,16 +53,3 @@ def _lasting(target: str, terms: Terms) -> dict[str, float | None]:
 
 def _sum(items: dict[str, float | None]) -> float:
     return round(sum(filter(None, items.values())), 5)
-
-
-def _unit_price(device: Device, terms: Terms) -> Price | None:
-    live = terms.live_prices.get(device.provider_id or "")
-    if live and live > 0:
-        return Price(live, "")
-    return device.community_price if terms.community else device.price
-
-
-def runpod_volume_usd_per_hour(gigabytes: float) -> float:
-    beyond = max(0, gigabytes - _TERABYTE)
-    monthly = (gigabytes - beyond) * hardware.RUNPOD_VOLUME.usd + beyond * hardware.RUNPOD_VOLUME_BEYOND_A_TERABYTE.usd
-    return monthly / HOURS_PER_MONTH

@@ -1,11 +1,12 @@
 """Candidate machines, best first."""
 
 import math
-from collections.abc import Sequence
 
+from inferstack.engines.devices import Device, Machine
 from inferstack.plan import Plan
-from inferstack.planning.hardware import Device, Machine
-from inferstack.planning.sizing import Sized, Workload, size_on
+from inferstack.planning.offer import Supply
+from inferstack.planning.sizing import Sized, plan_of, size_on
+from inferstack.planning.workload import Workload
 
 
 def known_price(plan: Plan) -> float | None:
@@ -22,27 +23,28 @@ def rank(plan: Plan) -> tuple[float, ...]:
     return (plan.fits is None, math.inf if price is None else price, size)
 
 
-def automatic(work: Workload, devices: Sequence[Device]) -> list[Sized]:
+def automatic(work: Workload) -> list[Sized]:
     """Each device at the smallest count that fits, else at its largest. The context shrinks only as a last resort."""
-    if work.spec.target == "local":
+    devices = work.offer.hardware.devices
+    if work.offer.hardware.supply is Supply.AT_HAND:
         sized = [_fewest(work, device, shrink=True) for device in devices]
-        return sorted(sized, key=lambda it: it.plan.fits is False)
+        return sorted(sized, key=lambda it: it.model.fits is False)
     for shrink in (False, True):
         sized = [_fewest(work, device, shrink) for device in devices]
-        if work.spec.context or any(it.plan.fits is not False for it in sized):
+        if work.model.context or any(it.model.fits is not False for it in sized):
             break
-    return sorted(sized, key=lambda it: rank(it.plan))
+    return sorted(sized, key=lambda it: rank(plan_of(work, it)))
 
 
 def _fewest(work: Workload, device: Device, shrink: bool) -> Sized:
     tried = []
     for count in device.counts:
         tried.append(size_on(work, Machine(device, count), shrink))
-        if tried[-1].plan.fits is not False:
+        if tried[-1].model.fits is not False:
             return tried[-1]
     # The fewest devices that allow the longest context; if none allows any, the most that can share the model.
-    return max(tried, key=lambda it: (it.plan.max_context or 0, it.memory is not None, _tie_break(it.plan)))
+    return max(tried, key=lambda it: (it.model.max_context or 0, it.memory is not None, _tie_break(it)))
 
 
-def _tie_break(plan: Plan) -> int:
-    return -plan.device_count if plan.max_context else plan.device_count
+def _tie_break(sized: Sized) -> int:
+    return -sized.machine.count if sized.model.max_context else sized.machine.count

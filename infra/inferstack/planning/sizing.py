@@ -1,159 +1,97 @@
 """The plan for one model on one machine."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
-from inferstack.errors import InferstackError
-from inferstack.models.facts import ModelFacts, Shape
-from inferstack.models.reference import HubModel, LocalModel
-from inferstack.models.selection import refusal
-from inferstack.plan import Plan
-from inferstack.planning import llama_cpp_memory, vllm_memory
-from inferstack.planning.engine_options import EngineOptions
-from inferstack.planning.hardware import Machine
-from inferstack.planning.memory import Memory, MemoryModel
-from inferstack.planning.parallelism import Split, split_over
+from inferstack.engines.devices import Machine
+from inferstack.engines.sizer import Memory, MemoryModel, Split
+from inferstack.engines.weights import Weights
+from inferstack.models.facts import Shape
+from inferstack.plan import ModelPlan, Plan
 from inferstack.planning.price import cost_of
 from inferstack.planning.speed import tokens_per_second
-from inferstack.planning.terms import Terms
-from inferstack.planning.weights import Weights, llama_cpp_weights, vllm_weights
-from inferstack.spec import Engine, Spec
-from inferstack.targets import find_target
+from inferstack.planning.workload import Workload
 from inferstack.units import size_text
 
 SHORTEST_CONTEXT = 512
 CONTEXT_STEP = 256
-_LONGEST_CONTEXT = 2**24
 _DEFAULT_CONTEXT = {"cpu": 4096, "gpu": 16384, "npu": 16384}
-_CONCURRENCY_WHEN_UNKNOWN = {"llama.cpp": 1, "vllm": 8}
-_STRETCHES_CONTEXT = ("--rope-scaling", "--rope-scale", "--hf-overrides", "VLLM_ALLOW_LONG_MAX_MODEL_LEN")
-
-
-class WrongFormat(InferstackError):
-    """The target's engines cannot load this model's files."""
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A model and its settings, before any hardware is chosen."""
-
-    spec: Spec
-    facts: ModelFacts
-    terms: Terms
-
-    @cached_property
-    def options(self) -> EngineOptions:
-        return EngineOptions(self.spec)
-
-    @cached_property
-    def quant(self) -> str | None:
-        return self.spec.model.quant if isinstance(self.spec.model, HubModel | LocalModel) else None
-
-    @cached_property
-    def engine(self) -> Engine:
-        spec, facts = self.spec, self.facts
-        engines = (spec.engine,) if spec.engine else find_target(spec.target).engines
-        native: Engine = "llama.cpp" if facts.format == "gguf" else "vllm"
-        if spec.target == "local":
-            return "llama.cpp"
-        if native not in engines:
-            wanted = (
-                "a safetensors repository" if facts.format == "gguf" else "a GGUF one, such as org/repo-GGUF:Q4_K_M"
-            )
-            reason = f"is {facts.format}, which {engines[0]} on target {spec.target} does not load"
-            raise WrongFormat(*refusal(facts.reference, reason, f"Name {wanted}").args)
-        if native == "vllm" and self.quant:
-            reason = f"has no GGUF files to pick {self.quant} from, and only target local converts a model"
-            raise WrongFormat(*refusal(facts.reference, reason, f"Remove :{self.quant}, or name a GGUF model").args)
-        return native
-
-    @cached_property
-    def weights(self) -> Weights | None:
-        if self.engine == "vllm":
-            return vllm_weights(self.facts, self.options)
-        return llama_cpp_weights(self.facts, self.quant)
-
-    @cached_property
-    def longest_context(self) -> int:
-        if self.facts.shape is None or self.options.find(*_STRETCHES_CONTEXT):
-            return _LONGEST_CONTEXT
-        return self.facts.shape.max_context
-
-    def uncounted_flags(self) -> list[str]:
-        flags = vllm_memory.UNCOUNTED if self.engine == "vllm" else llama_cpp_memory.UNCOUNTED
-        return [flag for flag in flags if self.options.find(flag)]
-
-    def changed(self, **settings: object) -> "Workload":
-        return replace(self, spec=self.spec.model_copy(update=settings))
 
 
 @dataclass(frozen=True)
 class Sized:
-    """A plan, and what a refusal needs beside it. The plan's `reason` has no ways out yet."""
+    """A model's plan, and what a refusal needs beside it. Its `reason` has no ways out yet."""
 
     machine: Machine
-    plan: Plan
+    model: ModelPlan
     memory: Memory | None = None
 
 
-def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
-    """With `shrink`, a context that the user left unset gives way to the hardware."""
-    spec, shape, weights, device = work.spec, work.facts.shape, work.weights, machine.device
-    split = split_over(machine, work.engine, work.facts, work.options)
-    cost = cost_of(spec, machine, work.terms, work.facts.weights_bytes)
-    on_vllm_gpu = work.engine == "vllm" and device.kind == "gpu"
-    plan = Plan(
-        target=spec.target,
+def plan_of(work: Workload, sized: Sized) -> Plan:
+    """The model alone on its machine, with the price of the whole deployment."""
+    machine, device = sized.machine, sized.machine.device
+    cost = cost_of(work.offer, machine, work.replicas, work.facts.weights_bytes)
+    return Plan(
+        target=work.offer.target,
         hardware=machine.name,
-        engine=work.engine,
-        fits=None,
-        context=spec.context or min(_DEFAULT_CONTEXT[device.kind], work.longest_context),
-        concurrency=spec.concurrency or _CONCURRENCY_WHEN_UNKNOWN[work.engine],
-        tensor_parallel=split.tensor,
-        pipeline_parallel=split.pipeline,
-        weights_bytes=weights.total if weights else None,
         available_bytes=machine.memory_bytes,
-        usd_per_hour=cost.usd_per_hour,
-        least_usd_per_hour=cost.least_usd_per_hour,
-        paused_usd_per_hour=cost.paused_usd_per_hour,
-        price_basis=cost.basis,
         device=device.kind,
         device_count=machine.count,
         provider_id=device.provider_id,
         cpus=device.cpus,
         neighbour_bytes=device.neighbour_bytes,
-        gpu_memory_utilization=vllm_memory.gpu_memory_utilization(work.options) if on_vllm_gpu else None,
+        models=(sized.model,),
+        replicas=work.replicas,
+        usd_per_hour=cost.usd_per_hour,
+        least_usd_per_hour=cost.least_usd_per_hour,
+        paused_usd_per_hour=cost.paused_usd_per_hour,
+        price_basis=cost.basis,
+    )
+
+
+def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
+    """With `shrink`, a context that the user left unset gives way to the hardware."""
+    settings, shape, weights = work.model, work.facts.shape, work.weights
+    split = work.sizer.split(machine)
+    plan = ModelPlan(
+        engine=work.engine.name,
+        fits=None,
+        context=settings.context or min(_DEFAULT_CONTEXT[machine.device.kind], work.longest_context),
+        concurrency=settings.concurrency or work.sizer.usual_concurrency,
+        tensor_parallel=split.tensor,
+        pipeline_parallel=split.pipeline,
+        weights_bytes=weights.total if weights else None,
+        gpu_memory_utilization=work.sizer.utilization(machine),
     )
     sized = _unsized(work, machine, plan)
     if shape and weights:
-        sized = _sized(work, shape, weights, machine, split, plan, shrink and not spec.context)
+        sized = _sized(work, shape, weights, machine, split, plan, shrink and not settings.context)
     if split.fault:
         reason = f"hardware: {machine.name} cannot run the model: {split.fault}"
-        return Sized(machine, sized.plan.model_copy(update={"fits": False, "reason": reason, "max_context": None}))
+        return Sized(machine, sized.model.model_copy(update={"fits": False, "reason": reason, "max_context": None}))
     return sized
 
 
-def _unsized(work: Workload, machine: Machine, plan: Plan) -> Sized:
-    weights, available = plan.weights_bytes, plan.available_bytes
+def _unsized(work: Workload, machine: Machine, plan: ModelPlan) -> Sized:
+    weights, available = plan.weights_bytes, machine.memory_bytes
     found: dict[str, object] = {"reason": "The model cannot be sized, so whether it fits is unknown"}
     if weights and available and weights > available:
         numbers = f"{size_text(weights)} of weights but {machine.label} has {size_text(available)}"
         found = {"fits": False, "reason": f"model: {work.facts.reference} has {numbers}"}
-    if plan.engine == "vllm" and plan.device == "cpu":
-        found["kv_cache_bytes"] = work.terms.kv_cache_bytes
+    found["kv_cache_bytes"] = work.sizer.fixed_cache(machine, work.offer.hardware.limits)
     return Sized(machine, plan.model_copy(update=found))
 
 
 def _sized(
-    work: Workload, shape: Shape, weights: Weights, machine: Machine, split: Split, plan: Plan, shrink: bool
+    work: Workload, shape: Shape, weights: Weights, machine: Machine, split: Split, plan: ModelPlan, shrink: bool
 ) -> Sized:
-    spec, model = work.spec, _memory_model(work, shape, weights, machine, split)
+    settings, sizer = work.model, work.sizer
+    model = sizer.memory_model(shape, weights, machine, split, work.offer.hardware.limits)
     context = plan.context
     if shrink:
-        room = _longest_fit(model, context, spec.concurrency or 1)
+        room = _longest_fit(model, context, settings.concurrency or 1)
         context = room // CONTEXT_STEP * CONTEXT_STEP if SHORTEST_CONTEXT <= room < context else context
-    concurrency = spec.concurrency or model.default_concurrency(context)
+    concurrency = settings.concurrency or model.default_concurrency(context)
     memory = model.memory(context, concurrency)
     fits: bool | None = False
     if context > work.longest_context:
@@ -171,23 +109,18 @@ def _sized(
         "context": context,
         "concurrency": concurrency,
         # A concurrency that the plan chose gives way to a longer context.
-        "max_context": _longest_fit(model, work.longest_context, spec.concurrency or 1) or None,
+        "max_context": _longest_fit(model, work.longest_context, settings.concurrency or 1) or None,
         "weights_bytes": memory.weights,
         "kv_cache_bytes": memory.cache,
         "overhead_bytes": memory.overhead,
         "kv_cache_tokens": memory.cache_tokens,
         "missing_cache_bytes": memory.missing_cache,
         "prompt_cache_bytes": memory.prompt_cache,
-        "tokens_per_second": tokens_per_second(shape, weights.active, machine, work.engine, split, model.host_share()),
+        "tokens_per_second": tokens_per_second(
+            shape, weights.active, machine, sizer.core_gb_per_second, split, model.host_share()
+        ),
     }
     return Sized(machine, plan.model_copy(update=found), memory)
-
-
-def _memory_model(work: Workload, shape: Shape, weights: Weights, machine: Machine, split: Split) -> MemoryModel:
-    if work.engine == "vllm":
-        return vllm_memory.VllmMemory(shape, weights, machine, work.options, work.terms, split)
-    shared = work.spec.target == "local"
-    return llama_cpp_memory.LlamaCppMemory(shape, weights, machine, work.options, work.terms, shared)
 
 
 def _longest_fit(model: MemoryModel, limit: int, concurrency: int) -> int:

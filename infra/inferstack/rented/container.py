@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 from urllib.parse import quote
 
-from inferstack.engines import llama_cpp, vllm
+from inferstack.engines import find_engine
+from inferstack.engines.interface import Standalone
 from inferstack.engines.launch import download_of
+from inferstack.engines.run import sole_run
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
@@ -20,13 +22,8 @@ PORT = 8000
 # A volume or the host's disk is mounted here.
 STORAGE = "/workspace"
 MACHINE_VARIABLE = "INFERSTACK_MACHINE"
-
-# Each image, and the CUDA version that it is built on. vLLM's labels say 13.0, but its base is 13.2.1.
-IMAGES: dict[Engine, tuple[str, str]] = {
-    "llama.cpp": ("ghcr.io/ggml-org/llama.cpp:server-cuda-b11429", "12.8"),
-    "vllm": ("vllm/vllm-openai:v0.35.0", "13.2"),
-}
-_LISTEN = ("--host", "0.0.0.0", "--port", str(PORT))
+# boot.sh gives guard.py this name.
+_GUARD = "inferstack_guard.Guard"
 
 
 @dataclass(frozen=True)
@@ -37,46 +34,32 @@ class Container:
 
 
 def container(spec: Spec, facts: ModelFacts, plan: Plan) -> Container:
-    needed = "gguf" if plan.engine == "llama.cpp" else "safetensors"
-    if facts.format != needed:
-        reason = f"is {facts.format}, which {plan.engine} does not read on target {spec.target}"
-        raise SettingsError([Problem("model", spec.model, reason, f"Name a repository of {needed} files")])
-    entrypoint = ["bash", "-c", _text_of("boot.sh"), "inferstack"]
-    if plan.engine == "llama.cpp":
-        return Container(entrypoint, _llama_cpp_command(spec, facts, plan), dict(spec.engine_env))
-    command = [
-        *("vllm", "serve", facts.repo or facts.reference),
-        *(("--revision", facts.revision) if facts.revision else ()),
-        *("--served-model-name", spec.name, *_LISTEN, "--middleware", "inferstack_guard.Guard"),
-        *vllm.server_arguments(spec, facts, plan),
-    ]
-    guard = base64.b64encode(_text_of("guard.py").encode()).decode()
-    environment = {"HF_HOME": f"{STORAGE}/huggingface", **vllm.environment(spec, plan), "INFERSTACK_GUARD": guard}
-    return Container(entrypoint, command, environment)
+    run = sole_run(spec, facts, plan)
+    engine = find_engine(run.plan.engine)
+    if facts.format != engine.format:
+        reason = f"is {facts.format}, which {engine.name} does not read on target {spec.target}"
+        way_out = f"Name a repository of {engine.format} files"
+        raise SettingsError([Problem("model", run.settings.reference, reason, way_out)])
+    fetches = [] if engine.downloads else list(_fetches(facts))
+    place = Standalone("0.0.0.0", PORT, STORAGE, [path for path, _, _ in fetches], _GUARD)
+    command = [*(word for fetch in fetches for word in ("--fetch", *fetch)), *engine.standalone_command(run, place)]
+    environment = engine.standalone_environment(run, place)
+    if engine.key_variable is None:
+        environment["INFERSTACK_GUARD"] = base64.b64encode(_text_of("guard.py").encode()).decode()
+    return Container(["bash", "-c", _text_of("boot.sh"), "inferstack"], command, environment)
 
 
 def secret_environment(engine: Engine, keys: Sequence[str], hf_token: str | None) -> dict[str, str]:
-    """vLLM's guard needs only the keys' digests."""
+    """The guard needs only the keys' digests."""
     token = {"HF_TOKEN": hf_token} if hf_token else {}
-    if engine == "llama.cpp":
-        return {"LLAMA_API_KEY": ",".join(sorted(keys)), **token}
+    if variable := find_engine(engine).key_variable:
+        return {variable: ",".join(sorted(keys)), **token}
     return {DIGESTS_VARIABLE: ",".join(sorted(hashlib.sha256(key.encode()).hexdigest() for key in keys)), **token}
 
 
 def gave_up(machine_name: str) -> str:
     """How the line starts that a machine logs when its engine cannot run."""
     return f"inferstack: {machine_name} gave up: "
-
-
-def _llama_cpp_command(spec: Spec, facts: ModelFacts, plan: Plan) -> list[str]:
-    # The engine's own downloader takes no revision.
-    fetches = list(_fetches(facts))
-    return [
-        *(word for fetch in fetches for word in ("--fetch", *fetch)),
-        *("/app/llama-server", "--model", fetches[0][0], *_LISTEN),
-        *llama_cpp.cuda_arguments(spec, plan),
-        *llama_cpp.server_arguments(spec, plan),
-    ]
 
 
 def _fetches(facts: ModelFacts) -> Iterator[tuple[str, str, str]]:

@@ -56,7 +56,8 @@ def machine_consequences(old: Planned, new: Planned, kind: str, without_effect: 
     def rendered(it: Planned) -> object:
         spec = it.spec
         block = spec.block.model_dump(exclude=without_effect | {"start_timeout_minutes"})
-        return spec.model, spec.name, spec.engine_args, spec.engine_env, block, it.plan.model_dump(include=_RENDERED)
+        sizes = {name: getattr(it.plan, name) for name in _RENDERED}
+        return spec.model, spec.name, spec.engine_args, spec.engine_env, block, sizes
 
     if new.spec.paused:
         return [] if old.spec.paused else [f"{kind} removed", "downtime"]

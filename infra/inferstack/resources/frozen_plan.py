@@ -4,12 +4,13 @@ The work happens in `check`: it alone sees the old inputs, and what it returns i
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pulumi
 from pulumi import dynamic
 
+from inferstack.contract.target import Target
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import LocalModel
 from inferstack.resources.dynamic import Properties, is_unknown
@@ -37,8 +38,8 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
 
 
 class PlanLifecycle(dynamic.ResourceProvider):
-    def __init__(self, parse: Callable[[Properties, str], Spec]) -> None:
-        self._parse = parse
+    def __init__(self, parse: Callable[[Properties, str], Spec], targets: Mapping[str, Target]) -> None:
+        self._parse, self._targets = parse, targets
 
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
         same_model = olds.get("model") == news["model"]
@@ -46,13 +47,13 @@ class PlanLifecycle(dynamic.ResourceProvider):
             return dynamic.CheckResult(_stored(olds), [])
 
         # Imported late, so that an `up` with no changes loads neither the hub client nor the planner.
-        from inferstack.models.lookup import read_facts
-        from inferstack.planning.choice import choose
+        from inferstack.contract.planner import choose_plan, read_facts
 
         spec = self._parse(json.loads(news["settings"]), "endpoint")
         token = None if is_unknown(news.get("hfToken")) else news.get("hfToken")
-        facts = ModelFacts.model_validate_json(olds["facts"]) if same_model else read_facts(spec, token)
-        planned = {"facts": facts.model_dump_json(), "choice": choose(spec, facts).model_dump_json()}
+        target, (model,) = self._targets[spec.target], spec.models
+        facts = ModelFacts.model_validate_json(olds["facts"]) if same_model else read_facts(target, spec, model, token)
+        planned = {"facts": facts.model_dump_json(), "choice": choose_plan(target, spec, [facts]).model_dump_json()}
         return dynamic.CheckResult(_stored({**news, **planned}), [])
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from inferstack.contract.planner import choose_plan, read_facts
 from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError
-from inferstack.models.lookup import read_facts
-from inferstack.planning.choice import choose
 from inferstack.review.changes import changes_between
 from inferstack.settings import stack_files as files
+from inferstack.targets import find_target
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,16 @@ def review_project(folder: Path, base: str | None) -> list[Review]:
 def _reviewed(stack: str, content: bytes, project: dict[str, Any]) -> Review:
     try:
         spec = files.parse_stack_file(content, stack, project)
-        facts = read_facts(spec, None)
-        choice = choose(spec, facts)
+        target = find_target(spec.target)
+        facts = [read_facts(target, spec, model, None) for model in spec.models]
+        choice = choose_plan(target, spec, facts)
     except files.EncryptedSetting as hidden:
         return Review(stack, notes=(str(hidden),))
     except InferstackError as error:
         return Review(stack, problem=str(error))
-    return Review(stack, Planned(spec, choice.plan), notes=(*facts.notes, *choice.warnings))
+    return Review(
+        stack, Planned(spec, choice.plan), notes=(*(note for it in facts for note in it.notes), *choice.warnings)
+    )
 
 
 def _at_commit(folder: Path, base: str) -> tuple[dict[str, Any], dict[str, bytes]]:

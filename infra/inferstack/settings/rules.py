@@ -29,7 +29,8 @@ def shared_problems(spec: Spec, target: Target) -> Iterator[Problem]:
     if spec.engine and spec.engine not in target.engines:
         way_out = f"Use {' or '.join(target.engines)}, or remove the setting"
         yield Problem("engine", spec.engine, f"does not run on target {target.name}", way_out)
-    yield from reserved_problems(spec)
+    for model in spec.models:
+        yield from reserved_problems(model)
 
 
 def _model_problems(spec: Spec, target: Target) -> Iterator[Problem]:

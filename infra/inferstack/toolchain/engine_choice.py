@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from inferstack.engines.llama_cpp import REQUIRED_FLAGS
+from inferstack.engines.llama_cpp.arguments import REQUIRED_FLAGS
 from inferstack.errors import Problem, SettingsError
 from inferstack.toolchain import host
 from inferstack.toolchain.commands import Progress

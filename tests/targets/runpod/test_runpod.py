@@ -4,11 +4,10 @@ import pytest
 
 from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError, SettingsError
-from inferstack.models.lookup import read_facts
-from inferstack.planning.choice import choose
 from inferstack.targets.runpod import TARGET
 from inferstack.targets.runpod.prices import live_prices
 from inferstack.targets.runpod.render import render, storage_problems
+from tests.support.planning import choose, read_facts
 from tests.support.rented.server import Reply, page
 from tests.support.rented.stack import KEY, REVISION, facts_of, plan_of, spec_of, stack_on
 

@@ -16,9 +16,11 @@ from inferstack.errors import Problem
 from inferstack.inference_service.target import ServiceTarget
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
-from inferstack.planning.terms import Terms
+from inferstack.planning.offer import Hardware
+from inferstack.planning.terms import PriceList, Terms
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
+from inferstack.targets.civo.hardware import HARDWARE, PRICES
 from inferstack.targets.civo.rules import check, consequences
 from inferstack.targets.civo.settings import CivoSettings
 
@@ -40,6 +42,12 @@ class CivoTarget(ServiceTarget, Sweeps):
 
     def scope(self, spec: Spec) -> dict[str, str]:
         return {"region": spec.block_as(CivoSettings).region}
+
+    def hardware(self, spec: Spec) -> Hardware:
+        return HARDWARE
+
+    def prices(self, spec: Spec) -> PriceList:
+        return PRICES
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.civo.component import deploy

@@ -6,8 +6,8 @@ from inferstack.cluster.access import Access, find_access
 from inferstack.contract.operations import Marked
 from inferstack.errors import InferstackError
 from inferstack.inference_service.operations import ServiceOperations
-from inferstack.planning.hardware import CIVO
 from inferstack.targets.civo.api import CLUSTERS, Civo, Item
+from inferstack.targets.civo.hardware import PRICES
 from inferstack.targets.civo.marks import marked_pools, owner_of
 
 
@@ -44,7 +44,7 @@ class CivoOperations(ServiceOperations):
 
 
 def _usd_per_hour(pools: list[Item]) -> float | None:
-    prices = {device.name: device.price.usd for device in CIVO if device.price}
+    prices = {size: price.usd for size, price in PRICES.devices.items()}
     if not pools or any(pool["size"] not in prices for pool in pools):
         return None
     return float(sum(prices[pool["size"]] * pool["count"] for pool in pools))

@@ -15,10 +15,12 @@ from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
-from inferstack.planning.terms import Terms
+from inferstack.planning.offer import Hardware
+from inferstack.planning.terms import PriceList, Terms
 from inferstack.rented.target import RentedTarget
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
+from inferstack.targets.cudo.hardware import HARDWARE, PRICES
 from inferstack.targets.cudo.settings import CudoSettings, check, consequences, scope, terms
 
 if TYPE_CHECKING:
@@ -50,6 +52,12 @@ class CudoTarget(RentedTarget):
         from inferstack.targets.cudo.cloud import Cudo
 
         return Cudo
+
+    def hardware(self, spec: Spec) -> Hardware:
+        return HARDWARE
+
+    def prices(self, spec: Spec) -> PriceList:
+        return PRICES
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.cudo.component import deploy

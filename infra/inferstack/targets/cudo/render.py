@@ -2,11 +2,12 @@
 
 from dataclasses import asdict
 
+from inferstack.engines import find_engine
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.rented.api import Json
-from inferstack.rented.container import IMAGES, container
+from inferstack.rented.container import container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.cudo.settings import ANYWHERE, CudoSettings
@@ -16,6 +17,7 @@ _LEAST_SYSTEM_GB = 60
 
 def render(spec: Spec, facts: ModelFacts, plan: Plan) -> Json:
     block = spec.block_as(CudoSettings)
+    image = find_engine(plan.engine).image
     opened = [(block.port, network) for network in block.allow_from] + [(22, network) for network in block.ssh_from]
     inbound = [
         {"ruleType": "RULE_TYPE_INBOUND", "protocol": "PROTOCOL_TCP", "ports": str(port), "ipRangeCidr": network}
@@ -34,7 +36,7 @@ def render(spec: Spec, facts: ModelFacts, plan: Plan) -> Json:
         "rules": [*inbound, {"ruleType": "RULE_TYPE_OUTBOUND", "protocol": "PROTOCOL_ALL", "ipRangeCidr": ANYWHERE}],
         "domain": block.domain,
         "port": block.port,
-        "engine": {"image": block.image or IMAGES["vllm"][0], **asdict(container(spec, facts, plan))},
+        "engine": {"image": block.image or image.reference, **asdict(container(spec, facts, plan))},
     }
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from inferstack.cluster.settings import quantity
 from inferstack.contract.abilities import KeepsVolume as KeepsVolume
 from inferstack.contract.abilities import Pauses as Pauses
 from inferstack.contract.abilities import QuotesPrices as QuotesPrices
@@ -17,9 +16,11 @@ from inferstack.errors import Problem as Problem
 from inferstack.inference_service.target import ServiceTarget
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
+from inferstack.targets.kserve.hardware import pod
 from inferstack.targets.kserve.settings import KserveSettings
 
 if TYPE_CHECKING:
@@ -31,18 +32,15 @@ class KserveTarget(ServiceTarget):
     settings = KserveSettings
 
     def terms(self, spec: Spec) -> Terms:
-        block = spec.block_as(KserveSettings)
-        return Terms(
-            volume_gb=self.volume_gb(spec),
-            cpus=quantity(block.cpus),
-            memory_bytes=int(quantity(block.memory)) if block.memory else None,
-            memory_setting="kserve.memory",
-        )
+        return Terms(volume_gb=self.volume_gb(spec))
 
     def scope(self, spec: Spec) -> dict[str, str]:
         block = spec.block_as(KserveSettings)
         places = {"namespace": block.namespace, "context": block.kube_context}
         return {key: value for key, value in places.items() if value}
+
+    def hardware(self, spec: Spec) -> Hardware:
+        return pod(spec)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.kserve.component import deploy

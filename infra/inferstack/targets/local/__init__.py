@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, Sweeps
 from inferstack.contract.abilities import KeepsVolume as KeepsVolume
-from inferstack.contract.abilities import Pauses, ReadsStorage, Sweeps
 from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.operations import Operations
@@ -12,6 +12,7 @@ from inferstack.contract.target import Planned, Target
 from inferstack.errors import Problem as Problem
 from inferstack.models.reference import LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms as Terms
 from inferstack.spec import Reach, Spec
 from inferstack.targets.local.settings import LocalSettings
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class LocalTarget(Target, Pauses, ReadsStorage, Sweeps):
+class LocalTarget(Target, Converts, Pauses, ReadsStorage, Sweeps):
     name = "local"
     settings = LocalSettings
     engines = ("llama.cpp",)
@@ -29,6 +30,11 @@ class LocalTarget(Target, Pauses, ReadsStorage, Sweeps):
 
     def reach(self, spec: Spec) -> Reach:
         return "loopback"
+
+    def hardware(self, spec: Spec) -> Hardware:
+        from inferstack.targets.local.hardware import this_machine
+
+        return this_machine()
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.local.component import deploy

@@ -6,7 +6,8 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.contract.deployment import Deployment, Served
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.resources.frozen_plan import model_stamp
 from inferstack.targets.local.settings import LocalSettings
 
@@ -19,7 +20,7 @@ def deploy(deployment: Deployment) -> Served:
     spec, plan = deployment.spec, deployment.plan
     settings = spec.block_as(LocalSettings)
     launch = replace(
-        llama_cpp_launch(spec, deployment.facts, plan),
+        launch_of(sole_run(spec, deployment.facts, plan), spec.auth),
         start_timeout_seconds=settings.start_timeout_seconds,
         model_stamp=model_stamp(spec),
     )

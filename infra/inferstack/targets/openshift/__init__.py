@@ -16,9 +16,10 @@ from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel
-from inferstack.planning.terms import Terms
+from inferstack.planning.offer import Hardware
 from inferstack.spec import Reach, Spec
-from inferstack.targets.openshift.settings import OpenShiftSettings, check, replica_problems, terms
+from inferstack.targets.openshift.hardware import pod
+from inferstack.targets.openshift.settings import OpenShiftSettings, check, replica_problems
 
 if TYPE_CHECKING:
     from inferstack.cluster.waiting import Watch
@@ -41,8 +42,8 @@ class OpenShiftTarget(ClusterTarget, ReadsStorage):
     def replica_problems(self, spec: Spec) -> Iterable[Problem]:
         return replica_problems(spec)
 
-    def terms(self, spec: Spec) -> Terms:
-        return terms(spec)
+    def hardware(self, spec: Spec) -> Hardware:
+        return pod(spec)
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.openshift.component import deploy

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from inferstack.cluster.names import Manifest, digest, literal, object_name
 from inferstack.contract.target import Planned
-from inferstack.engines import vllm
+from inferstack.engines import find_engine
+from inferstack.engines.run import sole_run
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import StoredModel
@@ -104,9 +105,10 @@ def _metadata(spec: Spec, block: OpenShiftSettings) -> Manifest:
 
 def _pod(spec: Spec, facts: ModelFacts, plan: Plan, has_credentials: bool) -> Manifest:
     block = spec.block_as(OpenShiftSettings)
+    engine, run = find_engine(plan.engine), sole_run(spec, facts, plan)
     # The template hands this variable to the shell's `eval`. Container `args` would replace 3.2's whole script.
-    arguments = shlex.join(vllm.server_arguments(spec, facts, plan))
-    variables = {**_ANY_UID, **vllm.environment(spec, plan), _ARGUMENTS_VARIABLE: arguments}
+    arguments = shlex.join(engine.arguments(run))
+    variables = {**_ANY_UID, **engine.environment(run), _ARGUMENTS_VARIABLE: arguments}
     container: Manifest = {
         "name": CONTAINER,
         "env": [{"name": name, "value": _outside_template(literal(value))} for name, value in variables.items()],
@@ -116,7 +118,7 @@ def _pod(spec: Spec, facts: ModelFacts, plan: Plan, has_credentials: bool) -> Ma
         },
         # Given whole, since 3.2 and 3.3 have none and would restart a model that loads for over 150 s.
         "startupProbe": {
-            "httpGet": {"path": "/health", "port": PORT, "scheme": "HTTPS"},
+            "httpGet": {"path": engine.health_route, "port": PORT, "scheme": "HTTPS"},
             "periodSeconds": 10,
             "failureThreshold": 6 * max(block.timeout_minutes or 0, TIMEOUT_MINUTES),
         },

@@ -1,4 +1,4 @@
-"""The `openshift` block, its offline checks, and what it tells the planner."""
+"""The `openshift` block and its offline checks."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -6,14 +6,13 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from inferstack.cluster.settings import ClusterSettings, Cores, DnsName, DottedName, ImageReference, Memory, quantity
-from inferstack.engines.reserved import flag_name
+from inferstack.engines.options import flag_name
 from inferstack.errors import Mistake, Problem
 from inferstack.models.reference import StoredModel
-from inferstack.planning.terms import Terms
 from inferstack.spec import Spec
 from inferstack.values import Flag, ForEngine, ForGateway, ForPlanAndEngine, NoEffect, Text, one_of, whole_number
 
-_CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
+CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
 _USUAL_CACHE_GIB = 4
 _gibibytes = whole_number(1, 4096)
 
@@ -47,23 +46,10 @@ class OpenShiftSettings(ClusterSettings):
     token_name: ForGateway[DnsName] = "default"
 
 
-def terms(spec: Spec) -> Terms:
-    block = spec.block_as(OpenShiftSettings)
-    return Terms(
-        memory_bytes=int(quantity(block.memory)),
-        cpus=quantity(block.cpus),
-        kv_cache_bytes=_cache_gib(spec) * 2**30,
-        kv_cache_setting=f"engineEnv.{_CACHE_VARIABLE}"
-        if _CACHE_VARIABLE in spec.engine_env
-        else "openshift.kvCacheGib",
-        memory_setting="openshift.memory",
-    )
-
-
-def _cache_gib(spec: Spec) -> int:
+def cache_gib(spec: Spec) -> int:
     """The dashboard's way to set it, the variable, works too."""
-    if _CACHE_VARIABLE in spec.engine_env:
-        return _gibibytes(spec.engine_env[_CACHE_VARIABLE])
+    if CACHE_VARIABLE in spec.engine_env:
+        return _gibibytes(spec.engine_env[CACHE_VARIABLE])
     return spec.block_as(OpenShiftSettings).kv_cache_gib or _USUAL_CACHE_GIB
 
 
@@ -105,10 +91,10 @@ def _resource_problems(spec: Spec, block: OpenShiftSettings) -> Iterator[Problem
             way_out = f"Lower it, or raise openshift.{limit_key}"
             yield Problem(f"openshift.{key}", request, f"is above the limit of {limit}", way_out)
     try:
-        cache = _cache_gib(spec)
+        cache = cache_gib(spec)
     except Mistake as mistake:
-        yield Problem(f"engineEnv.{_CACHE_VARIABLE}", None, mistake.reason, mistake.way_out)
+        yield Problem(f"engineEnv.{CACHE_VARIABLE}", None, mistake.reason, mistake.way_out)
         return
     if block.kv_cache_gib not in (None, cache):
-        reason = f"differs from engineEnv.{_CACHE_VARIABLE} ({cache})"
+        reason = f"differs from engineEnv.{CACHE_VARIABLE} ({cache})"
         yield Problem("openshift.kvCacheGib", block.kv_cache_gib, reason, "Remove one of the two")

@@ -16,9 +16,11 @@ from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms
 from inferstack.spec import Reach, Spec
 from inferstack.targets.rbln.consequences import consequences
+from inferstack.targets.rbln.hardware import HARDWARE
 from inferstack.targets.rbln.settings import RblnSettings, check
 
 if TYPE_CHECKING:
@@ -43,6 +45,9 @@ class RblnTarget(ClusterTarget, KeepsVolume):
 
     def volume_gb(self, spec: Spec) -> int:
         return spec.block_as(RblnSettings).volume_gb
+
+    def hardware(self, spec: Spec) -> Hardware:
+        return HARDWARE
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.rbln.component import deploy

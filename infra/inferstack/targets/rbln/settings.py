@@ -15,7 +15,7 @@ from inferstack.cluster.settings import (
     image_problems,
     matching,
 )
-from inferstack.engines.reserved import flag_name
+from inferstack.engines.options import flag_name
 from inferstack.errors import Problem
 from inferstack.spec import Spec
 from inferstack.targets.rbln.attention import FAMILIES, Family, attention_problem, family_of

@@ -1,9 +1,10 @@
 """What the compile Job and the RayService are rendered from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferstack.cluster.names import Manifest, digest, object_name
-from inferstack.engines import vllm
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
@@ -11,7 +12,7 @@ from inferstack.spec import Spec
 from inferstack.targets.rbln.attention import Family, family_of, partition_for
 from inferstack.targets.rbln.settings import RblnSettings, compile_problems
 from inferstack_serving.launch import LaunchSpec
-from inferstack_serving.ray_serve.arguments import ENGINE_ENVIRONMENT, vllm_command
+from inferstack_serving.ray_serve.arguments import ENGINE_ENVIRONMENT
 from inferstack_serving.ray_serve.compilation import Compilation
 
 VOLUME_PATH = "/models"
@@ -100,15 +101,13 @@ def workload_of(spec: Spec, facts: ModelFacts, plan: Plan) -> Workload:
     )
     # The plugin refuses to cache prefixes unless its block is a whole number of prefill chunks.
     caching = ("--no-enable-prefix-caching",) if (partition or plan.context) % family.prefill_chunk else ()
-    launch = LaunchSpec(
-        model_name=spec.name,
-        engine="vllm",
-        command=(*vllm_command(spec.name), *caching, *vllm.server_arguments(spec, facts, plan)),
-        context=plan.context,
-        concurrency=plan.concurrency,
-        environment=ENGINE_ENVIRONMENT | vllm.environment(spec, plan),
+    launch = launch_of(sole_run(spec, facts, plan), spec.auth, extra=caching)
+    launch = replace(
+        launch,
+        environment=ENGINE_ENVIRONMENT | launch.environment,
+        # The replicas load what the Job compiled.
+        download=None,
         cache_dir=VOLUME_PATH,
-        auth=spec.auth,
         start_timeout_seconds=_ENGINE_START_SECONDS,
     )
     return Workload(spec, family, compilation, launch)

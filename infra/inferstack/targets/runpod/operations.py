@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 
 from inferstack.contract.operations import Marked
-from inferstack.planning.price import runpod_volume_usd_per_hour
 from inferstack.rented import names
 from inferstack.rented.operations import RentedOperations
 from inferstack.rented.renting import do_all, remove_all
 from inferstack.targets.runpod.cloud import Runpod
+from inferstack.targets.runpod.hardware import volume_usd_per_hour
 from inferstack.targets.runpod.volumes import Volumes
 
 _VOLUME = "volume"
@@ -17,7 +17,7 @@ _VOLUME = "volume"
 class RunpodOperations(RentedOperations):
     def marked(self) -> list[Marked]:
         volumes = [
-            Marked(_VOLUME, volume.id, volume.name, owner, runpod_volume_usd_per_hour(volume.size_gb))
+            Marked(_VOLUME, volume.id, volume.name, owner, volume_usd_per_hour(volume.size_gb))
             for volume in Volumes().all()
             if (owner := names.owner(volume.name))
         ]

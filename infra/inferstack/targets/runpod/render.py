@@ -3,11 +3,12 @@
 import base64
 import json
 
+from inferstack.engines import find_engine
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.rented.api import Json
-from inferstack.rented.container import IMAGES, PORT, container
+from inferstack.rented.container import PORT, container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.runpod.settings import RunpodSettings
@@ -16,17 +17,17 @@ from inferstack.targets.runpod.settings import RunpodSettings
 def render(spec: Spec, facts: ModelFacts, plan: Plan, sensitive: bool = False) -> Json:
     """RunPod shows a pod's arguments and variables to every reader, so `sensitive` ones become its secrets."""
     block, inside = spec.block_as(RunpodSettings), container(spec, facts, plan)
-    image, cuda_version = IMAGES[plan.engine]
+    image = find_engine(plan.engine).image
     private = {}
     if sensitive:
         arguments = base64.b64encode("".join(f"{word}\0" for word in inside.command).encode()).decode()
         private = {**{name: it for name, it in spec.engine_env.items() if it}, "INFERSTACK_ARGUMENTS": arguments}
     pod = {
-        "image": block.image or image,
+        "image": block.image or image.reference,
         "gpu": {
             "id": plan.provider_id,
             "count": plan.device_count,
-            "minCudaVersion": block.min_cuda_version or cuda_version,
+            "minCudaVersion": block.min_cuda_version or image.cuda_version,
         },
         "cloud": block.cloud.upper(),
         "disk": block.disk_for(facts.weights_bytes),

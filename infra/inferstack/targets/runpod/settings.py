@@ -58,7 +58,7 @@ def check(spec: Spec) -> Iterator[Problem]:
 
 def terms(spec: Spec) -> Terms:
     block = spec.block_as(RunpodSettings)
-    return Terms(disk_gb_for=block.disk_for, volume_gb=block.volume_gb or 0, community=block.cloud == "community")
+    return Terms(disk_gb_for=block.disk_for, volume_gb=block.volume_gb or 0)
 
 
 def consequences(old: Planned, new: Planned) -> list[str]:

@@ -1,11 +1,9 @@
-"""How one replica is split over its devices."""
+"""How vLLM splits one replica over its devices."""
 
-from dataclasses import dataclass
-
+from inferstack.engines.devices import Machine
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.sizer import Split
 from inferstack.models.facts import ModelFacts
-from inferstack.planning.engine_options import EngineOptions
-from inferstack.planning.hardware import Machine
-from inferstack.spec import Engine
 from inferstack.units import round_up
 
 _VOCABULARY_PADDING = 64
@@ -14,19 +12,9 @@ _QUANTIZATION_GROUP = 128
 _GROUPED = ("w4a", "awq", "gptq")
 
 
-@dataclass(frozen=True)
-class Split:
-    tensor: int = 1
-    pipeline: int = 1
-    # Why the engine would refuse it, as a clause.
-    fault: str | None = None
-
-
-def split_over(machine: Machine, engine: Engine, facts: ModelFacts, options: EngineOptions) -> Split:
+def split_over(machine: Machine, facts: ModelFacts, options: EngineOptions) -> Split:
     """Tensor parallel as far as the model divides, and pipeline parallel for the rest."""
     count = machine.count
-    if engine == "llama.cpp":
-        return Split(pipeline=count)
     if machine.device.kind == "npu":
         uneven = facts.shape is not None and facts.shape.heads % count != 0
         return Split(tensor=count, fault=f"the attention heads do not divide by {count}" if uneven else None)

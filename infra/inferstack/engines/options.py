@@ -1,23 +1,28 @@
-"""Reads the `engineArgs` and `engineEnv` that change an engine's memory."""
+"""Reads a model's `engineArgs` and `engineEnv`."""
 
 import math
 from collections.abc import Mapping
 from typing import TypeVar
 
-from inferstack.engines.reserved import flag_name
 from inferstack.errors import Problem, SettingsError
-from inferstack.spec import Spec
+from inferstack.spec import ModelSettings
 
 Value = TypeVar("Value")
 _SUFFIXES = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
+def flag_name(argument: str) -> str:
+    """The engines read underscores in a long flag as hyphens."""
+    name = argument.partition("=")[0]
+    return name.replace("_", "-") if name.startswith("--") else name
+
+
 class EngineOptions:
     """Each method takes all names of one option. As in the engines, the last flag wins, and beats a variable."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._given = list(spec.engine_env.items())
-        for word, following in zip(spec.engine_args, (*spec.engine_args[1:], ""), strict=False):
+    def __init__(self, model: ModelSettings) -> None:
+        self._given = list(model.engine_env.items())
+        for word, following in zip(model.engine_args, (*model.engine_args[1:], ""), strict=False):
             if word.startswith("-"):
                 self._given.append((flag_name(word), word.partition("=")[2] if "=" in word else following))
 

@@ -1,12 +1,11 @@
-"""llama-server's memory, given the arguments of `engines.llama_cpp`."""
+"""llama-server's memory, given our arguments."""
 
-from inferstack.engines.llama_cpp import CHECKPOINTS_PER_SLOT
+from inferstack.engines.devices import POD_MARGIN, Limits, Machine
+from inferstack.engines.llama_cpp.arguments import CHECKPOINTS_PER_SLOT
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.sizer import Memory
+from inferstack.engines.weights import Weights
 from inferstack.models.facts import CacheGroup, Shape
-from inferstack.planning.engine_options import EngineOptions
-from inferstack.planning.hardware import Machine
-from inferstack.planning.memory import Memory
-from inferstack.planning.terms import Terms
-from inferstack.planning.weights import Weights
 from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
 _CACHE_TYPES = {
@@ -21,24 +20,17 @@ _TOKENIZER_BYTES_A_TOKEN = 300
 _SAMPLER_BYTES_A_TOKEN = 24
 # The longest n-gram draft. Each drafted token needs its own row of logits.
 _DRAFT_TOKENS = 48
-# A pod asks for more than the plan counts.
-POD_MARGIN = 1.15
 _SECOND_SIDECAR = 64 * MIB
 _MOST_SLOTS, _SLOTS_WITHOUT_LIMIT = 16, 4
 _LARGEST_PROMPT_CACHE = {"cpu": GIB // 2, "gpu": 2 * GIB}
 _LAYER_FLAGS = ("-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS")
-UNCOUNTED = (
-    "-ot", "--override-tensor", "-md", "--model-draft", "--spec-draft-model", "-hfd", "--hf-repo-draft", "-mm",
-    "--mmproj", "--mmproj-url", "--lora", "--lora-scaled", "-ts", "--tensor-split", "-sm", "--split-mode", "--rpc",
-)  # fmt: skip
 
 
 class LlamaCppMemory:
     def __init__(
-        self, shape: Shape, weights: Weights, machine: Machine, options: EngineOptions, terms: Terms, shared: bool
+        self, shape: Shape, weights: Weights, machine: Machine, options: EngineOptions, limits: Limits
     ) -> None:
-        """`shared`: the machine has other work, so a default must leave most of it alone."""
-        self._shape, self._weights, self._machine, self._terms, self._shared = shape, weights, machine, terms, shared
+        self._shape, self._weights, self._machine, self._limits = shape, weights, machine, limits
         self._key_bytes = options.one_of(
             _CACHE_TYPES, "-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K", default="f16"
         )
@@ -89,7 +81,7 @@ class LlamaCppMemory:
         available, device = self._machine.memory_bytes, self._machine.device
         if available is None:
             return _SLOTS_WITHOUT_LIMIT
-        comfortable = available * (0.5 if self._shared and (device.kind == "cpu" or device.unified) else 0.9)
+        comfortable = available * (0.5 if self._limits.shared and (device.kind == "cpu" or device.unified) else 0.9)
         # An update has no downtime where a node has room for the old pod and the new one.
         for_two = (available - device.neighbour_bytes - _SECOND_SIDECAR) / 2 / POD_MARGIN + device.neighbour_bytes
         for limit in (for_two, comfortable) if device.neighbour_bytes else (comfortable,):
@@ -125,8 +117,8 @@ class LlamaCppMemory:
                 f"needs {size_text(total)} ({parts} for {concurrency} x {context} tokens, overhead "
                 f"{size_text(overhead)}) but {self._machine.label} has {size_text(available)}"
             )
-            if self._terms.memory_setting:
-                remedy = f"raise {self._terms.memory_setting} to {ceil_div(total, GIB)} GiB"
+            if self._limits.memory_setting:
+                remedy = f"raise {self._limits.memory_setting} to {ceil_div(total, GIB)} GiB"
         elif spare is not None and spare < prompt_cache:
             have = size_text(device.host_memory_bytes or 0)
             shortage = f"needs {size_text(host + prompt_cache)} beside the GPU's memory but the machine has {have}"

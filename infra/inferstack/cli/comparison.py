@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from inferstack.contract.planner import allowed_engines, offer_of
+from inferstack.engines import reads_only_gguf
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import ModelFacts
@@ -12,9 +14,10 @@ from inferstack.models.lookup import facts_of
 from inferstack.models.reference import HubModel
 from inferstack.plan import Plan
 from inferstack.planning.choice import Candidates
-from inferstack.planning.machines import devices_of, find_machine
+from inferstack.planning.machines import find_machine
+from inferstack.planning.offer import Supply
 from inferstack.planning.ranking import rank
-from inferstack.planning.sizing import WrongFormat
+from inferstack.planning.workload import WrongFormat
 from inferstack.settings.parsing import parse_settings
 from inferstack.spec import Spec
 from inferstack.targets import TARGET_NAMES, find_target
@@ -48,8 +51,9 @@ def compare(settings: Mapping[str, object]) -> Comparison:
     plans: list[Plan] = []
     notes, refused = list(facts.notes), {}
     for spec in specs:
+        offer = offer_of(find_target(spec.target), spec)
         try:
-            candidates = Candidates(spec, facts)
+            candidates = Candidates(spec, [facts], offer)
         except WrongFormat as error:
             refused[spec.target] = error
             continue
@@ -65,7 +69,8 @@ def compare(settings: Mapping[str, object]) -> Comparison:
         )
     if facts.gated and not os.environ.get("HF_TOKEN"):
         notes.append("The model is gated: deploying it needs a hub token (hfToken).")
-    if len(specs) > 1 or specs[0].target != "local":
+    # One computer's devices stay in its own order of preference.
+    if len(specs) > 1 or offer.hardware.supply is not Supply.AT_HAND:
         plans.sort(key=rank)
     return Comparison(facts, tuple(plans), tuple(dict.fromkeys(notes)))
 
@@ -92,7 +97,7 @@ def _with_own_hardware(specs: list[Spec]) -> list[Spec]:
     """Each target keeps the names that it offers, and drops out if there are none."""
     kept, placed = [], set[str]()
     for spec in specs:
-        devices = devices_of(spec.target, find_target(spec.target).terms(spec))
+        devices = find_target(spec.target).hardware(spec).devices
         own = tuple(name for name in spec.hardware if find_machine(name, devices))
         placed.update(own)
         if own:
@@ -110,7 +115,5 @@ def _facts(specs: list[Spec]) -> ModelFacts:
         known = catalog_facts(model, "The hub was not asked (add @main to ask it)")
         if known:
             return known
-    engines = {
-        engine for spec in specs for engine in ((spec.engine,) if spec.engine else find_target(spec.target).engines)
-    }
-    return facts_of(model, None, prefer_gguf="vllm" not in engines)
+    engines = (engine for spec in specs for engine in allowed_engines(find_target(spec.target), spec))
+    return facts_of(model, None, prefer_gguf=reads_only_gguf(engines))

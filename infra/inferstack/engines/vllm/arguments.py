@@ -2,10 +2,9 @@
 
 import re
 
-from inferstack.engines.reserved import flag_name
+from inferstack.engines.options import flag_name
+from inferstack.engines.run import Run
 from inferstack.models.facts import ModelFacts
-from inferstack.plan import Plan
-from inferstack.spec import Spec
 
 # The first pattern found in "repository architecture" gives the reasoning parser and the tool-call parser.
 # Names come before architectures: a distilled model has its student's architecture and its teacher's format.
@@ -23,42 +22,42 @@ _FAMILIES: tuple[tuple[str, str | None, str | None], ...] = (
 _SHORT_FLAGS = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size"}
 
 
-def server_arguments(spec: Spec, facts: ModelFacts, plan: Plan) -> list[str]:
+def server_arguments(run: Run) -> list[str]:
     """The user's `engineArgs` come last, and replace our choice of the same option."""
-    names = (flag_name(argument) for argument in spec.engine_args)
+    names = (flag_name(argument) for argument in run.settings.engine_args)
     given = {_SHORT_FLAGS.get(name, name).replace("--no-", "--", 1) for name in names}
     options = {
-        "--max-model-len": str(plan.context),
-        "--max-num-seqs": str(plan.concurrency),
-        **_device_options(plan),
-        **_parser_options(facts, given),
+        "--max-model-len": str(run.plan.context),
+        "--max-num-seqs": str(run.plan.concurrency),
+        **_device_options(run),
+        **_parser_options(run.facts, given),
     }
     ours = [word for flag, value in options.items() if flag not in given for word in (flag, value) if word]
-    return [*ours, *spec.engine_args]
+    return [*ours, *run.settings.engine_args]
 
 
-def environment(spec: Spec, plan: Plan) -> dict[str, str]:
+def environment(run: Run) -> dict[str, str]:
     """The user's `engineEnv` wins."""
     variables = {"VLLM_NO_USAGE_STATS": "1"}
-    if plan.device == "cpu":
-        if plan.kv_cache_bytes:
+    if run.machine.device == "cpu":
+        if run.plan.kv_cache_bytes:
             # Unset, vLLM claims a share of the whole node's memory. It reads whole GiB.
-            variables["VLLM_CPU_KVCACHE_SPACE"] = str(-(-plan.kv_cache_bytes // 2**30))
-        if plan.cpus and "VLLM_CPU_OMP_THREADS_BIND" not in spec.engine_env:
+            variables["VLLM_CPU_KVCACHE_SPACE"] = str(-(-run.plan.kv_cache_bytes // 2**30))
+        if run.machine.cpus and "VLLM_CPU_OMP_THREADS_BIND" not in run.settings.engine_env:
             # Unset, it starts a thread for each of the node's cores, whatever the quota.
-            variables |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(max(1, int(plan.cpus)))}
-    return variables | spec.engine_env
+            variables |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(max(1, int(run.machine.cpus)))}
+    return {**variables, **run.settings.engine_env}
 
 
-def _device_options(plan: Plan) -> dict[str, str]:
+def _device_options(run: Run) -> dict[str, str]:
     # On an NPU, the split over devices is compiled into the model.
-    if plan.device != "gpu":
+    if run.machine.device != "gpu":
         return {}
-    options = {"--tensor-parallel-size": str(plan.tensor_parallel)}
-    if plan.pipeline_parallel > 1:
-        options["--pipeline-parallel-size"] = str(plan.pipeline_parallel)
-    if plan.gpu_memory_utilization:
-        options["--gpu-memory-utilization"] = f"{plan.gpu_memory_utilization:g}"
+    options = {"--tensor-parallel-size": str(run.plan.tensor_parallel)}
+    if run.plan.pipeline_parallel > 1:
+        options["--pipeline-parallel-size"] = str(run.plan.pipeline_parallel)
+    if run.plan.gpu_memory_utilization:
+        options["--gpu-memory-utilization"] = f"{run.plan.gpu_memory_utilization:g}"
     return options
 
 

@@ -8,26 +8,27 @@ from pathlib import Path
 
 import psutil
 
-from inferstack.planning.hardware import RUNPOD, Device, Price
+from inferstack.engines.devices import Device, Limits
+from inferstack.planning.gpus import DRIVER_NAMES, GPUS
+from inferstack.planning.offer import Hardware, Supply
 from inferstack.toolchain.host import gpu_backend
 from inferstack.units import GIB, MIB
 from inferstack_serving.threads import compute_threads
 
-_FREE = Price(0, "")
 # The lowest bandwidth of each tier of Apple silicon, in GB/s.
 _APPLE_TIERS = {"Ultra": 800, "Max": 300, "Pro": 150, "M1": 68, "": 100}
 # nvidia-smi counts memory that the driver keeps.
 _DRIVER_BYTES = 512 * MIB
 
 
-def local_devices() -> tuple[Device, ...]:
+def this_machine() -> Hardware:
     """The GPU first, if there is one. Memory is the total: what is free just now would make plans unrepeatable."""
     memory = min([psutil.virtual_memory().total, *memory_limits()])
-    cpu = Device("CPU", "cpu", memory, aliases=("local", "this-machine"), price=_FREE, cpus=compute_threads())
+    cpu = Device("CPU", "cpu", memory, aliases=("local", "this-machine"), cpus=compute_threads())
     backend = gpu_backend()
     gpu = _metal(cpu, memory) if backend == "Metal" else _cuda(cpu) if backend == "CUDA" else None
     cpu = replace(cpu, label="this machine")
-    return (gpu, cpu) if gpu else (cpu,)
+    return Hardware((gpu, cpu) if gpu else (cpu,), Supply.AT_HAND, Limits(shared=True))
 
 
 def memory_limits(root: Path = Path("/")) -> list[int]:
@@ -64,7 +65,7 @@ def _cuda(cpu: Device) -> Device | None:
     # llama.cpp spreads the layers over all the cards that it sees.
     name = cards[0][0]
     memory = sum(int(mib) * MIB - _DRIVER_BYTES for _, mib in cards) // len(cards)
-    known = next((gpu for gpu in RUNPOD if gpu.provider_id == name), None)
+    known = next((GPUS[gpu] for gpu, printed in DRIVER_NAMES.items() if printed == name), None)
     return replace(
         cpu,
         name=known.name if known else name.removeprefix("NVIDIA ").replace(" ", "-"),

@@ -1,15 +1,13 @@
 """vLLM's memory: the cache is a pool, and a model fits when one full-length request does."""
 
+from inferstack.engines.devices import Limits, Machine
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.sizer import Memory, Split
+from inferstack.engines.vllm.weights import dtype_bytes
+from inferstack.engines.weights import Weights
 from inferstack.models.facts import CacheGroup, Shape
-from inferstack.planning.engine_options import EngineOptions
-from inferstack.planning.hardware import Machine
-from inferstack.planning.memory import Memory
-from inferstack.planning.parallelism import Split
-from inferstack.planning.terms import Terms
-from inferstack.planning.weights import Weights, dtype_bytes
 from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
-UNCOUNTED = ("--speculative-config", "--enable-lora", "--data-parallel-size", "-dp", "--num-gpu-blocks-override")
 _CPU_POOL = "VLLM_CPU_KVCACHE_SPACE"
 _BLOCK_TOKENS = {"gpu": 16, "cpu": 128, "npu": 1024}
 # The start-up profile samples for a full batch, which takes about four float copies of the logits.
@@ -34,9 +32,9 @@ def gpu_memory_utilization(options: EngineOptions) -> float:
 
 class VllmMemory:
     def __init__(
-        self, shape: Shape, weights: Weights, machine: Machine, options: EngineOptions, terms: Terms, split: Split
+        self, shape: Shape, weights: Weights, machine: Machine, options: EngineOptions, limits: Limits, split: Split
     ) -> None:
-        self._shape, self._machine, self._terms, self._split = shape, machine, terms, split
+        self._shape, self._machine, self._limits, self._split = shape, machine, limits, split
         self._kind = machine.device.kind
         cache_type = options.text("--kv-cache-dtype") or "auto"
         self._element_bytes = 1 if cache_type.startswith("fp8") else dtype_bytes(options)
@@ -50,7 +48,7 @@ class VllmMemory:
         self._weights = max(0, weights.total - int(offloaded))
         self._host_share = 1 - self._weights / max(1, weights.total)
         self._embedding = min(weights.embedding, self._weights // 2)
-        self._fixed_pool, self._pool_setting = terms.kv_cache_bytes, terms.kv_cache_setting
+        self._fixed_pool, self._pool_setting = limits.kv_cache_bytes, limits.kv_cache_setting
         if self._kind == "cpu" and (gib := options.number(_CPU_POOL)):
             self._fixed_pool, self._pool_setting = int(gib * GIB), f"engineEnv.{_CPU_POOL}"
         elif size := options.number("--kv-cache-memory-bytes", "--kv-cache-memory"):
@@ -78,8 +76,8 @@ class VllmMemory:
         least = _LEAST_GPU_POOL if self._kind == "gpu" and not self._fixed_pool else 1
         if budget is not None and used + max(pool, least) > budget:
             shortage = self._lack_of_room(used, max(pool, request, least), budget)
-            if self._terms.memory_setting:
-                remedy = f"raise {self._terms.memory_setting} to {ceil_div(used + max(pool, request), GIB)} GiB"
+            if self._limits.memory_setting:
+                remedy = f"raise {self._limits.memory_setting} to {ceil_div(used + max(pool, request), GIB)} GiB"
         elif request > pool:
             how = "is reserved" if self._fixed_pool else f"is left on {self._machine.label}"
             shortage = f"needs {size_text(request * count)} of KV cache but {size_text(pool * count)} {how}"
@@ -146,6 +144,6 @@ class VllmMemory:
 
     def _larger_pool(self, request: int) -> str | None:
         if not self._fixed_pool or not self._pool_setting:
-            return f"raise {self._terms.memory_setting}" if self._terms.memory_setting else None
+            return f"raise {self._limits.memory_setting}" if self._limits.memory_setting else None
         unit = "G" if self._pool_setting.startswith("-") else ""
         return f"raise {self._pool_setting} to {ceil_div(request, GIB)}{unit}"

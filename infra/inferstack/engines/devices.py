@@ -1,0 +1,61 @@
+"""What an engine runs on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# A pod asks for more than the plan counts.
+POD_MARGIN = 1.15
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    kind: Literal["cpu", "gpu", "npu"]
+    # What an engine can use, which is less than the nominal size. None: the cluster sets no limit.
+    memory_bytes: int | None
+    gb_per_second: float | None = None
+    aliases: tuple[str, ...] = ()
+    provider_id: str | None = None
+    # How many one replica can have.
+    counts: tuple[int, ...] = (1,)
+    cpus: float | None = None
+    # Set where the memory beside a GPU is known, and so can be checked.
+    host_memory_bytes: int | None = None
+    # The device's memory is the machine's, as on Apple silicon.
+    unified: bool = False
+    neighbour_bytes: int = 0
+    # In a sentence, where the name would say too little.
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The devices of one replica."""
+
+    device: Device
+    count: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.device.name if self.count == 1 else f"{self.count}x{self.device.name}"
+
+    @property
+    def label(self) -> str:
+        return self.device.label or self.name
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if self.device.memory_bytes is None else self.count * self.device.memory_bytes
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What bounds an engine's memory, beside the size of its devices."""
+
+    # The machine has other work, so a default must leave most of it alone.
+    shared: bool = False
+    # A cache pool of a fixed size.
+    kv_cache_bytes: int | None = None
+    # The settings that a refusal should name.
+    kv_cache_setting: str | None = None
+    memory_setting: str | None = None

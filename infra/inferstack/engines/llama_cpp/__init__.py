@@ -1,0 +1,56 @@
+"""llama.cpp's llama-server."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from inferstack.engines.interface import Engine, Image, Owner, Standalone
+from inferstack.engines.llama_cpp.arguments import cuda_arguments, environment, server_arguments
+from inferstack.engines.run import Run
+
+if TYPE_CHECKING:
+    from inferstack.engines.sizer import Sizer
+
+
+class LlamaCpp(Engine):
+    name = "llama.cpp"
+    format = "gguf"
+    image = Image("ghcr.io/ggml-org/llama.cpp:server-cuda-b11429", "12.8", "/app/llama-server")
+    health_route = "/health"
+    # Its own downloader takes no revision.
+    downloads = False
+    key_variable = "LLAMA_API_KEY"
+    reserved: ClassVar[Mapping[Owner, tuple[str, ...]]] = {
+        Owner.MODEL: (
+            "-m", "--model", "-mu", "--model-url", "-hf", "-hfr", "--hf-repo", "-hff", "--hf-file",
+            "--models-dir", "--models-preset",
+            "LLAMA_ARG_MODEL", "LLAMA_ARG_MODEL_URL", "LLAMA_ARG_HF_REPO", "LLAMA_ARG_HF_FILE",
+        ),
+        Owner.CONTEXT: ("-c", "--ctx-size", "LLAMA_ARG_CTX_SIZE"),
+        Owner.CONCURRENCY: ("-np", "--parallel", "LLAMA_ARG_N_PARALLEL"),
+        Owner.NAME: ("-a", "--alias", "LLAMA_ARG_ALIAS"),
+        Owner.API_KEY: ("--api-key", "--api-key-file", "LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE"),
+        Owner.HF_TOKEN: ("-hft", "--hf-token", "HF_TOKEN"),
+        Owner.ADDRESS: ("--host", "--port", "--api-prefix", "LLAMA_ARG_HOST", "LLAMA_ARG_PORT", "LLAMA_ARG_API_PREFIX"),
+    }  # fmt: skip
+    stretches_context = ("--rope-scaling", "--rope-scale")
+
+    def sizer(self) -> "type[Sizer]":
+        from inferstack.engines.llama_cpp.sizer import LlamaCppSizer
+
+        return LlamaCppSizer
+
+    def arguments(self, run: Run) -> list[str]:
+        return server_arguments(run)
+
+    def environment(self, run: Run) -> dict[str, str]:
+        return environment(run)
+
+    def command(self, run: Run, program: str | None = None, extra: Sequence[str] = ()) -> list[str]:
+        return [program or "llama-server", *extra, *self.arguments(run)]
+
+    def standalone_command(self, run: Run, place: Standalone) -> list[str]:
+        given = ("--model", place.files[0], "--host", place.host, "--port", str(place.port), *cuda_arguments(run))
+        return self.command(run, self.image.program, given)
+
+    def standalone_environment(self, run: Run, place: Standalone) -> dict[str, str]:
+        return dict(run.settings.engine_env)

@@ -1,0 +1,87 @@
+"""What an engine tells the planner about one model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from inferstack.engines.devices import Limits, Machine
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.weights import Weights
+from inferstack.models.facts import ModelFacts, Shape
+
+
+@dataclass(frozen=True)
+class Split:
+    tensor: int = 1
+    pipeline: int = 1
+    # Why the engine would refuse it, as a clause.
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of one replica, over all its devices."""
+
+    weights: int
+    cache: int
+    overhead: int
+    cache_tokens: int
+    # Why it does not fit, with the numbers. It continues a sentence about the model, or about the context.
+    shortage: str | None = None
+    context_is_at_fault: bool = False
+    # A change of the target's own limits that would make it fit.
+    remedy: str | None = None
+    prompt_cache: int = 0
+    # What one full-length request needs beyond a pool that the requests share.
+    missing_cache: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.cache + self.overhead
+
+
+class MemoryModel(Protocol):
+    def memory(self, context: int, concurrency: int) -> Memory: ...
+
+    def default_concurrency(self, context: int) -> int: ...
+
+    def host_share(self) -> float:
+        """The share of the active weights that a CPU reads although there is a GPU."""
+
+
+@dataclass(frozen=True)
+class Sizer(ABC):
+    # Arguments that change the memory in a way that is not counted.
+    uncounted: ClassVar[tuple[str, ...]]
+    # For a model that cannot be sized.
+    usual_concurrency: ClassVar[int]
+    # Each request has a cache of its own, so fewer of them need less memory.
+    cache_per_request: ClassVar[bool]
+    # How fast one core of a CPU reads the weights.
+    core_gb_per_second: ClassVar[float]
+    # The quantizations to offer for a model that is converted, the largest first.
+    conversions: ClassVar[tuple[str, ...]] = ()
+
+    facts: ModelFacts
+    # What the model's reference names after its colon.
+    quant: str | None
+    options: EngineOptions
+
+    @abstractmethod
+    def weights(self) -> Weights | None: ...
+
+    @abstractmethod
+    def split(self, machine: Machine) -> Split: ...
+
+    @abstractmethod
+    def memory_model(
+        self, shape: Shape, weights: Weights, machine: Machine, split: Split, limits: Limits
+    ) -> MemoryModel: ...
+
+    def utilization(self, machine: Machine) -> float | None:
+        """The share of each GPU that the engine claims, whatever the model needs."""
+        return None
+
+    def fixed_cache(self, machine: Machine, limits: Limits) -> int | None:
+        """The cache's bytes, where they are known although the model cannot be sized."""
+        return None

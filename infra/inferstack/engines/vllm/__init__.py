@@ -1,0 +1,60 @@
+"""vLLM's OpenAI-compatible server."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from inferstack.engines.interface import Engine, Image, Owner, Standalone
+from inferstack.engines.run import Run
+from inferstack.engines.vllm.arguments import environment, server_arguments
+
+if TYPE_CHECKING:
+    from inferstack.engines.sizer import Sizer
+
+
+class Vllm(Engine):
+    name = "vllm"
+    format = "safetensors"
+    # The image's labels say CUDA 13.0, but its base is 13.2.1.
+    image = Image("vllm/vllm-openai:v0.35.0", "13.2", "vllm")
+    health_route = "/health"
+    downloads = True
+    # Its own key leaves /invocations, /tokenize and /metrics open.
+    key_variable = None
+    reserved: ClassVar[Mapping[Owner, tuple[str, ...]]] = {
+        Owner.MODEL: ("--model", "--revision"),
+        Owner.CONTEXT: ("--max-model-len",),
+        Owner.CONCURRENCY: ("--max-num-seqs",),
+        Owner.NAME: ("--served-model-name",),
+        Owner.API_KEY: ("--api-key", "VLLM_API_KEY"),
+        Owner.HF_TOKEN: ("--hf-token", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
+        Owner.ADDRESS: ("--host", "--port", "--uds", "--root-path"),
+        Owner.ROUTES: ("VLLM_SERVER_DEV_MODE",),
+    }
+    stretches_context = ("--rope-scaling", "--hf-overrides", "VLLM_ALLOW_LONG_MAX_MODEL_LEN")
+
+    def sizer(self) -> "type[Sizer]":
+        from inferstack.engines.vllm.sizer import VllmSizer
+
+        return VllmSizer
+
+    def arguments(self, run: Run) -> list[str]:
+        return server_arguments(run)
+
+    def environment(self, run: Run) -> dict[str, str]:
+        return environment(run)
+
+    def command(self, run: Run, program: str | None = None, extra: Sequence[str] = ()) -> list[str]:
+        return [program or "vllm", "serve", "--served-model-name", run.settings.name, *extra, *self.arguments(run)]
+
+    def standalone_command(self, run: Run, place: Standalone) -> list[str]:
+        facts = run.facts
+        return [
+            *(self.image.program, "serve", facts.repo or facts.reference),
+            *(("--revision", facts.revision) if facts.revision else ()),
+            *("--served-model-name", run.settings.name, "--host", place.host, "--port", str(place.port)),
+            *("--middleware", place.guard),
+            *self.arguments(run),
+        ]
+
+    def standalone_environment(self, run: Run, place: Standalone) -> dict[str, str]:
+        return {"HF_HOME": f"{place.storage}/huggingface", **self.environment(run)}

@@ -1,0 +1,29 @@
+"""The weights as vLLM loads them."""
+
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.weights import BYTES_A_WEIGHT, Weights, divided, stored_parameters
+from inferstack.models.facts import ModelFacts
+
+_DTYPE_BYTES = {"auto": 2, "half": 2, "float16": 2, "bfloat16": 2, "float": 4, "float32": 4}
+# vLLM pads the experts to its kernels' tiles.
+_MXFP4_PADDING = 1.065
+
+
+def loaded_weights(facts: ModelFacts, options: EngineOptions) -> Weights | None:
+    shape, total = facts.shape, facts.weights_bytes
+    if total is None or shape is None:
+        return None if total is None else Weights(total)
+    width = dtype_bytes(options)
+    embedding = shape.vocab * shape.hidden * width
+    if facts.quantization in BYTES_A_WEIGHT:
+        total = stored_parameters(facts, shape, total) * width
+        if options.text("--quantization", "-q") == "fp8":
+            tables = min(total, embedding * (1 if shape.tied_embeddings else 2))
+            total = tables + (total - tables) // width
+    elif facts.quantization == "mxfp4":
+        total = int(total * _MXFP4_PADDING)
+    return divided(total, shape, min(embedding, total // 2))
+
+
+def dtype_bytes(options: EngineOptions) -> int:
+    return options.one_of(_DTYPE_BYTES, "--dtype", default="auto")

@@ -1,0 +1,55 @@
+"""The GPUs, whoever offers them. docs/planning.md says where each column comes from."""
+
+from dataclasses import replace
+
+from inferstack.engines.devices import Device
+from inferstack.units import GIB
+
+
+def _gpu(name: str, gib: float, gb_per_second: float, *aliases: str) -> tuple[str, Device]:
+    return name, Device(name, "gpu", int(gib * GIB), gb_per_second, aliases, counts=tuple(range(1, 9)))
+
+
+GPUS = dict(
+    (
+        _gpu("RTX-A5000", 23.5, 768, "A5000"),
+        _gpu("L4", 22.0, 300),
+        _gpu("RTX-3090", 23.58, 936, "3090"),
+        _gpu("RTX-4090", 23.5, 1008, "4090"),
+        _gpu("RTX-5090", 31.3, 1792, "5090"),
+        _gpu("A40", 44.4, 696),
+        _gpu("RTX-A6000", 47.4, 768, "A6000"),
+        _gpu("RTX-6000-Ada", 47.4, 960, "6000-Ada"),
+        _gpu("L40S", 44.4, 864),
+        _gpu("A100-80GB", 79.15, 1935, "A100", "A100-PCIe", "A100-80GB-PCIe"),
+        _gpu("A100-SXM", 79.15, 2039, "A100-SXM-80GB", "A100-80GB-SXM", "A100-SXM4"),
+        _gpu("A800", 79.15, 1935, "A800-80GB"),
+        _gpu("H100-PCIe", 79.1, 2000, "H100-80GB-PCIe"),
+        _gpu("H100-SXM", 79.19, 3350, "H100", "H100-80GB", "H100-SXM-80GB", "H100-80GB-SXM", "H100-HBM3"),
+        _gpu("H100-NVL", 93.0, 3900, "H100-94GB"),
+        _gpu("H200", 139.8, 4800, "H200-SXM", "H200-141GB"),
+    )
+)
+
+# As nvidia-smi prints them.
+DRIVER_NAMES = {
+    "RTX-A5000": "NVIDIA RTX A5000",
+    "L4": "NVIDIA L4",
+    "RTX-3090": "NVIDIA GeForce RTX 3090",
+    "RTX-4090": "NVIDIA GeForce RTX 4090",
+    "RTX-5090": "NVIDIA GeForce RTX 5090",
+    "A40": "NVIDIA A40",
+    "RTX-A6000": "NVIDIA RTX A6000",
+    "RTX-6000-Ada": "NVIDIA RTX 6000 Ada Generation",
+    "L40S": "NVIDIA L40S",
+    "A100-80GB": "NVIDIA A100 80GB PCIe",
+    "A100-SXM": "NVIDIA A100-SXM4-80GB",
+    "H100-PCIe": "NVIDIA H100 PCIe",
+    "H100-SXM": "NVIDIA H100 80GB HBM3",
+    "H100-NVL": "NVIDIA H100 NVL",
+    "H200": "NVIDIA H200",
+}
+
+
+def offered_gpu(name: str, provider_id: str) -> Device:
+    return replace(GPUS[name], provider_id=provider_id)

@@ -1,0 +1,50 @@
+"""All that the planner knows of a target."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from inferstack.engines.devices import Device, Limits
+from inferstack.planning.terms import PriceList, Terms
+from inferstack.spec import Engine
+
+
+class Supply(Enum):
+    """Where the devices come from, which decides how `auto` chooses."""
+
+    # One kind out of many is taken: the cheapest that is known to fit.
+    CATALOG = auto()
+    # There is one size, which the settings give.
+    FIXED = auto()
+    # The user's own computer, its best device first. It is free, and never out of stock.
+    AT_HAND = auto()
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: tuple[Device, ...]
+    supply: Supply = Supply.CATALOG
+    limits: Limits = field(default_factory=Limits)
+
+
+def pod_of(memory_bytes: int | None, cpus: float | None, limits: Limits) -> Hardware:
+    """A pod on the CPUs of the user's own cluster."""
+    return Hardware((Device("CPU", "cpu", memory_bytes, cpus=cpus, label="the pod"),), Supply.FIXED, limits)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A target under one set of settings."""
+
+    # Only for messages and for the plan.
+    target: str
+    # Those that the settings allow.
+    engines: tuple[Engine, ...]
+    hardware: Hardware
+    terms: Terms = field(default_factory=Terms)
+    # None where no provider bills for it.
+    prices: PriceList | None = None
+    # Asks the provider for today's prices. Raises `InferstackError`.
+    quote: Callable[[], Mapping[str, float]] | None = None
+    # A model in another format is converted to the first engine's.
+    converts: bool = False

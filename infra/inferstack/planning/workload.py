@@ -1,0 +1,79 @@
+"""A model and its settings, before any hardware is chosen."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from inferstack.engines import ENGINES, find_engine
+from inferstack.engines.interface import Engine
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.sizer import Sizer
+from inferstack.engines.weights import Weights
+from inferstack.errors import InferstackError
+from inferstack.models.facts import ModelFacts
+from inferstack.models.reference import HubModel, LocalModel
+from inferstack.models.selection import refusal
+from inferstack.planning.offer import Offer
+from inferstack.spec import ModelSettings
+
+_LONGEST_CONTEXT = 2**24
+_STRETCHES_CONTEXT = [name for engine in ENGINES.values() for name in engine.stretches_context]
+
+
+class WrongFormat(InferstackError):
+    """The target's engines cannot load this model's files."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: ModelSettings
+    facts: ModelFacts
+    offer: Offer
+    replicas: int
+
+    @cached_property
+    def options(self) -> EngineOptions:
+        return EngineOptions(self.model)
+
+    @cached_property
+    def quant(self) -> str | None:
+        reference = self.model.reference
+        return reference.quant if isinstance(reference, HubModel | LocalModel) else None
+
+    @cached_property
+    def engine(self) -> Engine:
+        offer, facts = self.offer, self.facts
+        allowed = [find_engine(name) for name in offer.engines]
+        native = next((engine for engine in allowed if engine.format == facts.format), None)
+        if offer.converts:
+            return native or allowed[0]
+        if native is None:
+            wanted = (
+                "a safetensors repository" if facts.format == "gguf" else "a GGUF one, such as org/repo-GGUF:Q4_K_M"
+            )
+            reason = f"is {facts.format}, which {allowed[0].name} on target {offer.target} does not load"
+            raise WrongFormat(*refusal(facts.reference, reason, f"Name {wanted}").args)
+        if facts.format != "gguf" and self.quant:
+            reason = f"has no GGUF files to pick {self.quant} from, and target {offer.target} does not convert a model"
+            raise WrongFormat(*refusal(facts.reference, reason, f"Remove :{self.quant}, or name a GGUF model").args)
+        return native
+
+    @cached_property
+    def sizer(self) -> Sizer:
+        return self.engine.sizer()(self.facts, self.quant, self.options)
+
+    @cached_property
+    def weights(self) -> Weights | None:
+        return self.sizer.weights()
+
+    @cached_property
+    def longest_context(self) -> int:
+        if self.facts.shape is None or self.options.find(*_STRETCHES_CONTEXT):
+            return _LONGEST_CONTEXT
+        return self.facts.shape.max_context
+
+    def uncounted_flags(self) -> list[str]:
+        return [flag for flag in self.sizer.uncounted if self.options.find(flag)]
+
+    def changed(self, **settings: Any) -> "Workload":
+        return replace(self, model=replace(self.model, **settings))

@@ -1,0 +1,19 @@
+"""CUDO's GPUs, by the names that its API gives them."""
+
+from inferstack.planning.gpus import offered_gpu
+from inferstack.planning.offer import Hardware
+from inferstack.planning.terms import PriceList
+
+_GPUS = (
+    offered_gpu("RTX-A5000", "RTX A5000"),
+    offered_gpu("A40", "A40 (compute mode)"),
+    offered_gpu("L40S", "L40S (compute mode)"),
+    offered_gpu("RTX-A6000", "RTX A6000"),
+    offered_gpu("A100-80GB", "A100 80GB PCIe"),
+    offered_gpu("A800", "A800 PCIe"),
+    offered_gpu("H100-SXM", "H100 SXM"),
+    offered_gpu("H100-NVL", "H100 NVL"),
+)
+HARDWARE = Hardware(_GPUS)
+# None is bundled: only live prices are known.
+PRICES = PriceList()
