@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
 from inferstack.errors import InferstackError
 from inferstack.spec import Engine
@@ -110,8 +110,12 @@ class Plan(MachinePlan, _Versioned):
 
     @classmethod
     def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        model = {name: value for name, value in stored.items() if name in ModelPlan.model_fields}
-        return {"models": [model], **{name: value for name, value in stored.items() if name not in model}}
+        if "models" in stored:
+            return stored
+        # The `plan` output is flat too, in camel case.
+        flat = {to_snake(name): value for name, value in stored.items()}
+        model = {name: flat.pop(name) for name in ModelPlan.model_fields if name in flat}
+        return {**flat, "models": [model]}
 
     @property
     def container_bytes(self) -> int | None:

@@ -64,9 +64,8 @@ def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
     plan, *others = affordable
     first = candidates.sized[0]
     if spec.hardware and plan.hardware != first.machine.name:
-        warnings.append(
-            f"{first.machine.name} is passed over: {first.model.reason or 'it does not pass maxHourlyUsd'}."
-        )
+        reason = first.model.reason or "it does not pass maxHourlyUsd"
+        warnings.append(f"{first.machine.name} is passed over: {reason}.")
     if offer.hardware.limits.shared and plan.fits and plan.device == "cpu" and _share_used(plan) > _CROWDED:
         warnings.append(f"The model takes {_share_used(plan):.0%} of this machine's memory; other programs may swap.")
     fallbacks = [other for other in others if spec.hardware or _near_enough(spec, plan, other)]

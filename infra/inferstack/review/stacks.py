@@ -66,9 +66,8 @@ def _reviewed(stack: str, content: bytes, project: dict[str, Any]) -> Review:
         return Review(stack, notes=(str(hidden),))
     except InferstackError as error:
         return Review(stack, problem=str(error))
-    return Review(
-        stack, Planned(spec, choice.plan), notes=(*(note for it in facts for note in it.notes), *choice.warnings)
-    )
+    notes = (note for known in facts for note in known.notes)
+    return Review(stack, Planned(spec, choice.plan), notes=(*notes, *choice.warnings))
 
 
 def _at_commit(folder: Path, base: str) -> tuple[dict[str, Any], dict[str, bytes]]:

@@ -1,12 +1,14 @@
 """Brings flat, nested and oddly cased keys into the one shape that the settings models have."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from inferstack.errors import Problem
 from inferstack.values import SecretValue, Settings, decoded, did_you_mean, folded
 
 Path = tuple[str, ...]
+# Stands for a name of the user's own in the keys of a map of blocks.
+_ANY_NAME = "<name>"
 
 
 def annotations_of(model: type[Settings]) -> dict[str, Any]:
@@ -17,6 +19,12 @@ def annotations_of(model: type[Settings]) -> dict[str, Any]:
 def nested_model(annotation: Any) -> type[Settings] | None:
     blocks = (kind for kind in _members(annotation) if isinstance(kind, type) and issubclass(kind, Settings))
     return next(blocks, None)
+
+
+def annotation_at(known: Mapping[str, Any], path: Path) -> Any:
+    """The type of the one setting at `path`. None for a block, and for anything else."""
+    as_long = ((key, kind) for key, kind in all_keys(known) if len(key.split(".")) == len(path))
+    return next((kind for key, kind in as_long if _with_names(key, path) == path), None)
 
 
 def is_secret(annotation: Any) -> bool:
@@ -38,7 +46,8 @@ def all_keys(known: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for name, annotation in known.items():
         block = nested_model(annotation)
         if block:
-            yield from all_keys(annotations_of(block), f"{prefix}{name}.")
+            entry = f"{_ANY_NAME}." if _is_map_of_blocks(annotation) else ""
+            yield from all_keys(annotations_of(block), f"{prefix}{name}.{entry}")
         else:
             yield f"{prefix}{name}", annotation
 
@@ -55,35 +64,72 @@ class KeyTree:
         self._place(self.values, self._known, (), key, value)
 
     def _place(self, into: dict[str, Any], known: Mapping[str, Any], at: Path, key: str, value: object) -> None:
-        if value is None or (isinstance(value, str) and not value.strip()):
+        if _is_blank(value):
             return
         head, _, rest = key.strip().partition(".")
         name = spelling(head, known)
         if name is None:
-            self._unknown(".".join((*at, key)))
+            self._unknown((*at, *key.split(".")))
             return
         block = nested_model(known[name])
         entries = {rest: value} if rest else decoded(value)
         if block and isinstance(entries, Mapping) and isinstance(into.setdefault(name, {}), dict):
             for inner, item in entries.items():
-                self._place(into[name], annotations_of(block), (*at, name), str(inner), item)
+                if not _is_map_of_blocks(known[name]):
+                    self._place(into[name], annotations_of(block), (*at, name), str(inner), item)
+                    continue
+                # In a flat key the name ends at the first dot. A nested one may hold dots.
+                own, _, below = rest.partition(".") if rest else (str(inner), "", "")
+                self._place_entry(into[name], block, (*at, name, own.strip()), {below: item} if below else item)
         elif rest and not block and not _is_map(known[name]):
-            self._unknown(".".join((*at, key)))
+            self._unknown((*at, *key.split(".")))
         elif isinstance(entries, Mapping) and _is_map(known[name]) and isinstance(into.get(name, {}), dict):
             into[name] = {**into.get(name, {}), **entries}
-        elif name in into and str(into[name]) != str(value):
-            self.problems.append(Problem(".".join((*at, name)), None, "is set twice", "Remove one of the two"))
         else:
-            into[name] = value
+            self._set(into, (*at, name), value)
 
-    def _unknown(self, key: str) -> None:
+    def _place_entry(self, into: dict[str, Any], block: type[Settings], at: Path, value: object) -> None:
+        """One block of a map. Its name, which ends `at`, is the user's own and stays as it was typed."""
+        entries = decoded(value)
+        if isinstance(entries, Mapping) and isinstance(into.setdefault(at[-1], {}), dict):
+            for key, item in entries.items():
+                self._place(into[at[-1]], annotations_of(block), at, str(key), item)
+        elif not _is_blank(value):
+            self._set(into, at, value)
+
+    def _set(self, into: dict[str, Any], at: Path, value: object) -> None:
+        if at[-1] in into and str(into[at[-1]]) != str(value):
+            self.problems.append(Problem(".".join(at), None, "is set twice", "Remove one of the two"))
+        else:
+            into[at[-1]] = value
+
+    def _unknown(self, path: Path) -> None:
         # The value stays unshown: a misspelt key may hold a secret.
-        keys = dict(all_keys(self._known))
+        key = ".".join(path)
+        keys = [".".join(_with_names(known, path)) for known, _ in all_keys(self._known)]
         by_leaf = {name.rpartition(".")[2]: name for name in reversed(keys)}
-        guess = did_you_mean(key, keys) or by_leaf.get(did_you_mean(key.rpartition(".")[2], by_leaf) or "")
+        guess = did_you_mean(key, keys) or by_leaf.get(did_you_mean(path[-1], by_leaf) or "")
         way_out = f"Did you mean {guess}? Rename or remove it" if guess else "Remove it; see docs/settings.md"
         self.problems.append(Problem(key, None, "is not a setting", way_out))
 
 
 def _is_map(annotation: Any) -> bool:
     return any(getattr(kind, "__origin__", None) is dict for kind in _members(annotation))
+
+
+def _is_map_of_blocks(annotation: Any) -> bool:
+    return any(get_origin(kind) is dict and nested_model(kind) for kind in _members(annotation))
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _with_names(key: str, typed: Path) -> Path:
+    """A key of `all_keys` with the names that stand at the same places in `typed`. It ends where they run out."""
+    parts: list[str] = []
+    for index, part in enumerate(key.split(".")):
+        if part == _ANY_NAME and index >= len(typed):
+            break
+        parts.append(typed[index] if part == _ANY_NAME else part)
+    return tuple(parts)

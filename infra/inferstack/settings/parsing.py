@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from inferstack.contract.target import Target
 from inferstack.errors import Mistake, Problem, SettingsError
-from inferstack.settings.keys import KeyTree, all_keys, annotations_of, is_secret, spelling
+from inferstack.settings.keys import KeyTree, annotation_at, annotations_of, is_secret, spelling
 from inferstack.settings.rules import shared_problems
 from inferstack.spec import Spec
 from inferstack.targets import TARGET_NAMES, find_target
@@ -99,13 +99,13 @@ def _validated(model: type[Model], values: Any, prefix: str, problems: list[Prob
 
 
 def _problems(details: list[ErrorDetails], model: type[Settings], prefix: str) -> Iterator[Problem]:
-    keys = dict(all_keys(annotations_of(model)))
     for detail in details:
-        path = ".".join(map(str, detail["loc"]))
-        key = f"{prefix}{path}".rstrip(".")
+        # Pydantic adds "[key]" where a map's name is at fault, and not its value.
+        path = tuple(str(part) for part in detail["loc"] if part != "[key]")
+        key, annotation = f"{prefix}{'.'.join(path)}".rstrip("."), annotation_at(annotations_of(model), path)
         # Whole blocks, environments and URLs with a password stay unshown, like secrets.
         typed = detail["input"]
-        hidden = path not in keys or is_secret(keys[path]) or path == "engineEnv" or _has_login(typed)
+        hidden = annotation is None or is_secret(annotation) or path[-1] == "engineEnv" or _has_login(typed)
         cause = detail.get("ctx", {}).get("error")
         if detail["type"] == "missing":
             yield Problem(key, None, "is required", f"Set it with `pulumi config set {key} VALUE`")
