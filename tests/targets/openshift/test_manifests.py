@@ -106,7 +106,7 @@ def test_the_token_can_only_get_this_service():
 
 def test_the_tutorials_variable_sizes_the_cache_too():
     spec = shipped_spec("openshift-cpu", {"openshift.kvCacheGib": None, "engineEnv.VLLM_CPU_KVCACHE_SPACE": "6"})
-    assert find_target("openshift").terms(spec).kv_cache_bytes == 6 * 2**30
+    assert find_target("openshift").hardware(spec).limits.kv_cache_bytes == 6 * 2**30
 
 
 @pytest.mark.parametrize(
