@@ -52,7 +52,7 @@ def planned(row: Row) -> Plan:
         source="hub",
         format="gguf" if llama_cpp else "safetensors",
         weights_bytes=int(float(row["weights_gib"] or 1) * GIB),
-        shape=_shape(row),
+        shape=listed_shape(row),
     )
     return first_plan(settings, facts)
 
@@ -64,12 +64,12 @@ def first_plan(settings: Mapping[str, object], facts: ModelFacts) -> Plan:
     return candidates.plan_of(candidates.sized[0])
 
 
-def _shape(row: Row) -> Shape:
-    sizes = {name: int(row[name] or 0) for name in _DIMENSIONS}
-    sliding, size = int(row["sliding_layers"] or 0), sizes["head_size"]
+def listed_shape(row: Mapping[str, str | int]) -> Shape:
+    sizes = {name: int(row.get(name) or 0) for name in _DIMENSIONS}
+    sliding, size = int(row.get("sliding_layers") or 0), sizes["head_size"]
     groups = tuple(
         CacheGroup(layers=layers, kv_heads=sizes["kv_heads"], key_size=size, value_size=size, window=window)
-        for layers, window in ((sizes["layers"] - sliding, None), (sliding, int(row["window"] or 0)))
+        for layers, window in ((sizes["layers"] - sliding, None), (sliding, int(row.get("window") or 0)))
         if layers
     )
     return Shape.model_validate({**sizes, "max_context": 2**18, "cache_groups": groups})
