@@ -4,15 +4,17 @@ python -m benchmarks.plan_accuracy
 """
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from inferstack.contract.planner import offer_of
 from inferstack.models.facts import CacheGroup, ModelFacts, Shape
 from inferstack.plan import Plan
 from inferstack.planning.choice import Candidates
 from inferstack.settings.parsing import parse_settings
+from inferstack.targets import find_target
 from inferstack.units import GIB, MIB
 
 Row = dict[str, str]
@@ -50,17 +52,24 @@ def planned(row: Row) -> Plan:
         source="hub",
         format="gguf" if llama_cpp else "safetensors",
         weights_bytes=int(float(row["weights_gib"] or 1) * GIB),
-        shape=_shape(row),
+        shape=listed_shape(row),
     )
-    return Candidates(parse_settings(settings, "observed"), facts).sized[0].plan
+    return first_plan(settings, facts)
 
 
-def _shape(row: Row) -> Shape:
-    sizes = {name: int(row[name] or 0) for name in _DIMENSIONS}
-    sliding, size = int(row["sliding_layers"] or 0), sizes["head_size"]
+def first_plan(settings: Mapping[str, object], facts: ModelFacts) -> Plan:
+    """Whether it fits or not."""
+    spec = parse_settings(settings, "observed")
+    candidates = Candidates(spec, [facts], offer_of(find_target(spec.target), spec))
+    return candidates.plan_of(candidates.sized[0])
+
+
+def listed_shape(row: Mapping[str, str | int]) -> Shape:
+    sizes = {name: int(row.get(name) or 0) for name in _DIMENSIONS}
+    sliding, size = int(row.get("sliding_layers") or 0), sizes["head_size"]
     groups = tuple(
         CacheGroup(layers=layers, kv_heads=sizes["kv_heads"], key_size=size, value_size=size, window=window)
-        for layers, window in ((sizes["layers"] - sliding, None), (sliding, int(row["window"] or 0)))
+        for layers, window in ((sizes["layers"] - sliding, None), (sliding, int(row.get("window") or 0)))
         if layers
     )
     return Shape.model_validate({**sizes, "max_context": 2**18, "cache_groups": groups})

@@ -6,7 +6,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, literal, object_name, owner_labels
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.engines import find_engine
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
 from inferstack.inference_service.settings import Mode, ServiceSettings
 from inferstack.inference_service.sizing import Size, size_of
@@ -69,7 +71,8 @@ def service_metadata(spec: Spec, site: Site, deployment_id: str) -> Manifest:
 def predictor_template(spec: Spec, facts: ModelFacts, plan: Plan, mode: Mode) -> Manifest:
     """What is frozen: all of the predictor but the `Parts`."""
     size = size_of(spec, plan)
-    launch = replace(llama_cpp_launch(spec, facts, plan, "/app/llama-server"), host="0.0.0.0", port=PORT)
+    program = find_engine(plan.engine).image.program
+    launch = replace(launch_of(sole_run(spec, facts, plan), spec.auth, program), host="0.0.0.0", port=PORT)
     scaling = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
     return _pod(launch, size) | scaling | (_knative(spec, plan, size) if mode == "knative" else _standard(launch))
 

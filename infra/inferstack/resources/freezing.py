@@ -99,14 +99,13 @@ class Freezer:
             return Frozen.read({**wish.stored(), "facts": alike[0].facts, "choice": alike[0].choice})
 
         # Imported late, so that an `up` with no changes loads neither the hub client nor the planner.
-        from inferstack.models.lookup import read_facts
-        from inferstack.planning.choice import choose
+        from inferstack.contract.planner import choose_plan, read_facts
 
         same_model = next((old for old in self.known if old.model == wish.model), None)
-        facts = same_model.model_facts if same_model else read_facts(spec, hub_token)
+        facts = same_model.model_facts if same_model else read_facts(target, spec, spec.models[0], hub_token)
         texts = {
             "facts": same_model.facts if same_model else facts.model_dump_json(),
-            "choice": choose(spec, facts).model_dump_json(),
+            "choice": choose_plan(target, spec, [facts]).model_dump_json(),
         }
         return Frozen.read({**wish.stored(), **texts})
 

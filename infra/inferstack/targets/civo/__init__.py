@@ -17,9 +17,11 @@ from inferstack.errors import Problem
 from inferstack.inference_service.target import ServiceTarget
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
-from inferstack.planning.terms import Terms
+from inferstack.planning.offer import Hardware
+from inferstack.planning.terms import PriceList, Terms
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
+from inferstack.targets.civo.hardware import HARDWARE, PRICES
 from inferstack.targets.civo.rules import check, consequences
 from inferstack.targets.civo.settings import CivoSettings
 
@@ -41,6 +43,12 @@ class CivoTarget(ServiceTarget, Bills):
 
     def scope(self, spec: Spec) -> dict[str, str]:
         return {"region": spec.block_as(CivoSettings).region}
+
+    def hardware(self, spec: Spec) -> Hardware:
+        return HARDWARE
+
+    def prices(self, spec: Spec) -> PriceList:
+        return PRICES
 
     def account_kind(self) -> type[Account]:
         from inferstack.targets.civo.account import CivoAccount

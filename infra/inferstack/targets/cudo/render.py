@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 from inferstack.api import Json
 from inferstack.contract.launch import Draft
+from inferstack.engines import find_engine
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
-from inferstack.rented.container import IMAGES, container
+from inferstack.rented.container import container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.cudo.settings import ANYWHERE, CudoSettings
@@ -18,6 +19,7 @@ _LEAST_SYSTEM_GB = 60
 def render(draft: Draft) -> Json:
     spec, facts, plan = draft.spec, draft.facts, draft.plan
     block = spec.block_as(CudoSettings)
+    image = find_engine(plan.engine).image
     opened = [(block.port, network) for network in block.allow_from] + [(22, network) for network in block.ssh_from]
     inbound = [
         {"ruleType": "RULE_TYPE_INBOUND", "protocol": "PROTOCOL_TCP", "ports": str(port), "ipRangeCidr": network}
@@ -37,7 +39,7 @@ def render(draft: Draft) -> Json:
         "domain": block.domain,
         "port": block.port,
         "host": host_files(block.port, block.domain),
-        "engine": {"image": block.image or IMAGES["vllm"][0], **asdict(container(spec, facts, plan))},
+        "engine": {"image": block.image or image.reference, **asdict(container(spec, facts, plan))},
     }
 
 

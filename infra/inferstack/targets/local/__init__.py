@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, Sweeps
 from inferstack.contract.abilities import KeepsVolume as KeepsVolume
-from inferstack.contract.abilities import Pauses, ReadsStorage, Sweeps
 from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.launch import Draft, FormerResources
@@ -13,6 +13,7 @@ from inferstack.contract.target import Planned, Target
 from inferstack.errors import Problem as Problem
 from inferstack.models.reference import LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
+from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms as Terms
 from inferstack.records import Json
 from inferstack.spec import Reach, Spec
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class LocalTarget(Target, Pauses, ReadsStorage, Sweeps):
+class LocalTarget(Target, Converts, Pauses, ReadsStorage, Sweeps):
     name = "local"
     settings = LocalSettings
     engines = ("llama.cpp",)
@@ -31,6 +32,11 @@ class LocalTarget(Target, Pauses, ReadsStorage, Sweeps):
 
     def reach(self, spec: Spec) -> Reach:
         return "loopback"
+
+    def hardware(self, spec: Spec) -> Hardware:
+        from inferstack.targets.local.hardware import this_machine
+
+        return this_machine()
 
     def render(self, draft: Draft) -> Json:
         from inferstack.targets.local.render import render

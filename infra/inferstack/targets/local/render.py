@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from inferstack.contract.launch import Draft, FormerResources, model_stamp
-from inferstack.engines.launch import llama_cpp_launch
+from inferstack.engines.launch import launch_of
+from inferstack.engines.run import sole_run
 from inferstack.records import Json
 from inferstack.toolchain.source import RELEASE
 
@@ -12,7 +13,8 @@ _FORMAT_ONE_RELEASE = "0.3.36"
 
 
 def render(draft: Draft) -> Json:
-    launch = replace(llama_cpp_launch(draft.spec, draft.facts, draft.plan), model_stamp=model_stamp(draft.spec))
+    run = sole_run(draft.spec, draft.facts, draft.plan)
+    launch = replace(launch_of(run, draft.spec.auth), model_stamp=model_stamp(draft.spec))
     facts = draft.facts.model_dump_json(include={"reference", "source", "format", "path", "files"})
     return _rendered(launch.to_json(), facts, RELEASE)
 

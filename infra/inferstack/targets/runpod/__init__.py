@@ -16,11 +16,13 @@ from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel as StoredModel
-from inferstack.planning.terms import Terms
+from inferstack.planning.offer import Hardware
+from inferstack.planning.terms import PriceList, Terms
 from inferstack.records import Json
 from inferstack.rented.target import RentedTarget
 from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
+from inferstack.targets.runpod.hardware import HARDWARE, price_list
 from inferstack.targets.runpod.settings import RunpodSettings, check, consequences, terms
 
 if TYPE_CHECKING:
@@ -52,6 +54,12 @@ class RunpodTarget(RentedTarget, KeepsVolume):
         from inferstack.targets.runpod.cloud import Runpod
 
         return Runpod
+
+    def hardware(self, spec: Spec) -> Hardware:
+        return HARDWARE
+
+    def prices(self, spec: Spec) -> PriceList:
+        return price_list(spec.block_as(RunpodSettings).cloud)
 
     def render(self, draft: Draft) -> Json:
         from inferstack.targets.runpod.render import render
