@@ -5,7 +5,7 @@ PULUMI := PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true PULUMI_SKIP_UPDATE_CH
 .PHONY: up down setup test test-lab lint bench soak lock
 
 up: setup
-	@$(BIN)/python -m inferstack.toolchain engine
+	@$(BIN)/python -m inferstack.cli.local_engine
 	@$(PULUMI) stack select --create local
 	@$(PULUMI) up --yes --skip-preview --stack local
 	@$(BIN)/inferstack status --stack local --try

@@ -131,5 +131,7 @@ def test_a_server_that_died_is_unhealthy_and_one_that_the_state_lost_is_an_orpha
         )
         inferstack(project, "orphans", "--delete", stdin="n\n", status=1)
         assert processes_of(deployment_id)
+        listed = json.loads(inferstack(project, "orphans", "--target=local", "--json", status=1).stdout)["orphans"]
+        assert [it["ageSeconds"] < 850 for it in listed if it["deploymentId"] == deployment_id] == [True]
         subprocess.run([PROGRAM, "orphans", "--delete"], cwd=tmp_path, env=project.environment, input=b"y\n")
         assert processes_of(deployment_id) == []

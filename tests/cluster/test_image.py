@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from inferstack.bundled import shipped
-from inferstack.cluster.build_context import staged_context
+from inferstack.cluster.build_context import own_recipe_digest, packed_context, rendered_image, staged_context
 from inferstack.cluster.image import image_needs, login_server, serving_image
 from inferstack.cluster.lease import LeaseLifecycle
 from inferstack.contract.deployment import Deployment
@@ -42,9 +42,10 @@ def requested(tmp_path, monkeypatch):
         async def program():
             pulumi.runtime.set_mocks(recorder, preview=False)
             mark = pulumi.Output.from_input(MARK)
-            deployment = Deployment(
-                "e", spec, *planned(spec), (), mark, None, None, None, pulumi.ResourceOptions(), PROVIDERS, {}
-            )
+            facts, plan = planned(spec)
+            launches = {plan.hardware: {"image": rendered_image(spec.block, "llama-cpp")}}
+            options = pulumi.ResourceOptions()
+            deployment = Deployment("e", spec, facts, plan, (), launches, mark, {}, (), None, options, PROVIDERS, {})
             return await serving_image(deployment, spec.block, "llama-cpp").future()
 
         # In a thread, whose Pulumi settings end with it.
@@ -87,13 +88,14 @@ def test_an_image_is_pushed_again_only_once_it_has_expired(status, push):
 
 def test_the_context_follows_its_inputs_and_holds_nothing_else(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    context, first = staged_context("llama-cpp")
+    context = staged_context("llama-cpp", files := packed_context("llama-cpp"))
     (context / "left-over.py").touch()
-    assert staged_context("llama-cpp")[1] == first
+    assert (staged_context("llama-cpp", files), own_recipe_digest("llama-cpp")) == (context, None)
     assert {path.name for path in context.iterdir()} == {"Dockerfile", "requirements.txt", "inferstack_serving"}
     (own := tmp_path / "images" / "llama-cpp").mkdir(parents=True)
     (own / "Dockerfile").write_text("FROM scratch")
-    assert staged_context("llama-cpp")[1] != first
+    assert staged_context("llama-cpp", packed_context("llama-cpp")) != context
+    assert own_recipe_digest("llama-cpp")
 
 
 def test_the_images_packages_are_those_that_the_tests_run():

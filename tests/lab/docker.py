@@ -12,7 +12,7 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-from inferstack.cluster.build_context import staged_context
+from inferstack.cluster.build_context import packed_context, staged_context
 from tests.lab.processes import Daemon, LabError, free_port, lab_cache, program
 
 _INSTALL = "Run tests/lab/install.sh as root"
@@ -86,7 +86,7 @@ class Docker(DockerClient):
         return name
 
     def serving_image(self, base):
-        context, _ = staged_context("llama-cpp", self.folder / "stage")
+        context = staged_context("llama-cpp", packed_context("llama-cpp"), self.folder / "stage")
         return self.build_and_push(
             f"{self.registry}/lab/inferstack-llama-cpp:lab", context, f"--build-arg=BASE_IMAGE={base}"
         )

@@ -25,10 +25,7 @@ _CONTROLLERS = (
 )
 
 
-def kind_of(api_version, kind):
-    name = kind.lower()
-    plural = f"{name}es" if name.endswith("s") else f"{name[:-1]}ies" if name.endswith(("cy", "ty")) else f"{name}s"
-    return Kind(api_version, plural)
+kind_of = Kind.of
 
 
 def owned_by(owner):
@@ -129,6 +126,10 @@ class Kube:
             "dryRun": "All" if dry_run else None,
         }
         return self._patch(self._path(manifest), "apply-patch+yaml", manifest, query)
+
+    def merge(self, manifest, change):
+        """As `kubectl patch` does."""
+        return self._patch(self._path(manifest), "merge-patch+json", change, {"fieldManager": "somebody"})
 
     def set_status(self, manifest, status):
         """Merged into what is there."""

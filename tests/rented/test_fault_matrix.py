@@ -121,9 +121,6 @@ def play(target, command, trouble, position, up_again):
         elif succeeded:
             assert_one_machine(stack)
         if up_again:
-            # A destroy that failed may have removed the machine unseen; only a refresh can tell.
-            if command == "destroy":
-                stack.refresh()
             stack.up()
             assert_one_machine(stack)
         stack.destroy()

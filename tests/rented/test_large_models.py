@@ -5,9 +5,11 @@ from itertools import pairwise
 
 import pytest
 
+from inferstack.contract.launch import Draft
+from inferstack.targets import find_target
 from tests.support.planning import choose, read_facts
 from tests.support.project import ROOT
-from tests.support.rented.stack import RENDERERS, spec_of
+from tests.support.rented.stack import spec_of
 
 OPTIONS = [
     ("DeepSeek-R1-Distill-Qwen-14B-quantized.w4a16", "RTX-A5000"),
@@ -22,7 +24,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("target", RENDERERS)
+@pytest.mark.parametrize("target", ["runpod", "cudo"])
 @pytest.mark.parametrize(("model", "hardware"), OPTIONS)
 def test_each_plans_renders_and_has_its_row_in_the_docs(monkeypatch, target, model, hardware):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -30,7 +32,7 @@ def test_each_plans_renders_and_has_its_row_in_the_docs(monkeypatch, target, mod
     spec = spec_of(target=target, model=f"RedHatAI/{model}", hardware=hardware)
     facts = read_facts(spec, None)
     plan = choose(spec, facts).plan
-    request = RENDERERS[target](spec, facts, plan)
+    request = find_target(target).render(Draft(spec, facts, plan))
     if target == "runpod":
         words, gpus, disk = (
             json.loads(request["pod"]["args"])["cmd"],

@@ -6,6 +6,7 @@ from pulumi.output import Unknown
 from inferstack.errors import InferstackError
 from inferstack.rented.container import gave_up
 from inferstack.rented.machine import MachineLifecycle
+from inferstack.rented.names import mark_name
 from inferstack.targets import TARGETS, find_target
 from tests.support.rented.engines import Imitation, imitation
 from tests.support.rented.server import Reply, page
@@ -31,17 +32,16 @@ def leave_a_stray(stack):
     """As a run does that is killed before it records its new machine."""
     state = dict(stack.state)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("inferstack.rented.machine._leave_only", lambda *_: None)
-        patch.setattr(stack, "_delete_condemned", stack.condemned.clear)
+        patch.setattr("inferstack.rented.converging._leave_only", lambda *_: None)
         stack.up(context=4000)
     stack.state, stack.settings["context"] = state, None
 
 
-def test_a_second_up_changes_nothing_and_calls_nobody(stack):
+def test_a_second_up_only_looks(stack):
     assert stack.up() == "created"
     stack.cloud.calls.clear()
     assert stack.up(startTimeoutMinutes=5) == "same"
-    assert stack.cloud.calls == []
+    assert {call.method for call in stack.cloud.calls} == {"GET"}
 
 
 def test_the_old_machine_serves_until_the_new_one_has_answered(stack):
@@ -179,7 +179,7 @@ def test_a_fallback_is_named_and_kept_when_the_stock_returns(stack):
     stack.cloud.sold_out = set()
     assert stack.up() == "same"
     stack.gpus.remove("GPU-B")
-    assert stack.up() == "updated"
+    assert stack.up() == "same"
     stack.gpus.remove("GPU-C")
     assert stack.up() == "replaced"
     assert stack.hardware == "GPU-A"
@@ -265,11 +265,10 @@ def test_a_refresh_that_gets_no_answer_drops_nothing(stack):
     assert "machine" in stack.state
 
 
-def test_refresh_finds_a_stray_after_the_settings_were_put_back(stack):
+def test_a_plain_up_finds_a_stray_after_the_settings_were_put_back(stack):
     stack.up()
     leave_a_stray(stack)
     assert len(stack.cloud.machines) == 2
-    stack.refresh()
     assert stack.up() == "updated"
     assert list(stack.cloud.machines) == [stack.machine_id]
 
@@ -277,7 +276,7 @@ def test_refresh_finds_a_stray_after_the_settings_were_put_back(stack):
 def test_pausing_ends_even_a_machine_that_the_state_does_not_know(stack):
     leave_a_stray(stack)
     stack.up(paused=True)
-    assert stack.cloud.names() == []
+    assert set(stack.cloud.names()) <= {mark_name(DEPLOYMENT_ID)}
     assert stack.outputs["url"] is None
     assert stack.up() == "same"
     stack.up(paused=False)
@@ -304,9 +303,12 @@ def test_no_readable_field_holds_a_secret(stack):
 @pytest.mark.parametrize("name", ["deploymentId", "candidates", "volume", "caCertificate", "secrets"])
 def test_an_input_that_the_preview_cannot_know_counts_as_changed(stack, name):
     stack.up()
-    diff = MachineLifecycle(TARGETS).diff(stack.machine_id, stack.outputs, stack.inputs | {name: Unknown()})
+    diff = MachineLifecycle(TARGETS).diff("machine", stack.outputs, stack.inputs | {name: Unknown()})
     assert diff.changes
-    assert bool(diff.replaces) == (name != "secrets" or stack.settings["target"] == "cudo")
+    assert bool(diff.replaces) == (name == "deploymentId")
+    assert any("New URL" in message for message in stack.messages) == (
+        name != "secrets" or stack.settings["target"] == "cudo"
+    )
 
 
 def test_day_two_operations(stack):
@@ -334,3 +336,64 @@ def test_a_state_on_this_machine_alone_is_warned_of_before_renting(stack, monkey
     monkeypatch.setenv("PULUMI_BACKEND_URL", backend)
     MachineLifecycle(TARGETS).check({}, {"paused": False})
     assert any("only on this machine" in message for message in stack.messages) == warned
+
+
+def test_a_machine_that_is_only_busy_is_never_replaced(stack):
+    stack.up()
+    engine = stack.cloud.engine_of(stack.machine_id)
+    answer = engine.answer
+    engine.answer = lambda request: Reply(429, {}) if "completions" in request.path else answer(request)
+    with pytest.raises(InferstackError, match=r"runs and bills.*429"):
+        stack.up(startTimeoutMinutes=5)
+    assert list(stack.cloud.running) == [stack.machine_id]
+
+
+def test_a_machine_that_is_loading_again_is_waited_for(stack):
+    stack.up()
+    engine = stack.cloud.engine_of(stack.machine_id)
+    engine.booting, engine.log = [page(502)] * 40, lambda: [f"{len(engine.booting)} shards to go"]
+    assert stack.up() == "updated"
+    assert stack.clock.now() > 200
+
+
+def test_a_silent_machine_stays_until_another_has_answered(stack):
+    stack.up()
+    stack.cloud.engine_of(stack.machine_id).is_dead = True
+    stack.cloud.sold_out = set(stack.gpus)
+    with pytest.raises(InferstackError, match="nothing to rent"):
+        stack.up()
+    assert list(stack.cloud.machines) == [stack.machine_id]
+    assert stack.clock.now() < 120
+
+
+def test_a_machine_that_has_come_to_answer_strangers_goes_at_once(stack):
+    stack.up()
+    stack.cloud.engine_of(stack.machine_id).is_open = True
+    stack.cloud.sold_out = set(stack.gpus)
+    with pytest.raises(InferstackError, match="nothing to rent"):
+        stack.up()
+    assert not stack.cloud.machines
+
+
+def test_a_new_cloud_key_proves_its_account_when_everything_that_bills_is_gone(stack, monkeypatch):
+    stack.up()
+    stack.up(paused=True)
+    for name, value in stack.cloud.other_account().items():
+        monkeypatch.setenv(name, value)
+        with pytest.raises(InferstackError, match="another"):
+            stack.up(paused=False)
+        stack.cloud.key = "rotated-cloud-key"
+        monkeypatch.setenv(name, stack.cloud.key)
+    stack.up(paused=False)
+    assert list(stack.cloud.running) == [stack.machine_id]
+
+
+def test_the_user_can_vouch_for_an_account_that_nothing_proves(stack, monkeypatch):
+    stack.up()
+    for name, value in stack.cloud.other_account().items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(InferstackError, match=f"INFERSTACK_TRUST={DEPLOYMENT_ID}"):
+        stack.destroy()
+    monkeypatch.setenv("INFERSTACK_TRUST", DEPLOYMENT_ID)
+    stack.destroy()
+    assert stack.state == {}

@@ -31,7 +31,7 @@ class World:
         self.next_fault = self.next_kill = self.next_key = None
         self.bad_hosts, self.harm = 0, None
         cloud.launch = self._launch
-        self._publish_prices()
+        self.cloud.offer(self.prices)
 
     def play(self, name, *arguments):
         return getattr(self, name.lower().replace(" ", "_"))(*arguments)
@@ -57,7 +57,7 @@ class World:
     def price(self, gpu, move):
         own = GPUS[self.target][gpu]
         self.prices[own] = round(min(0.24, max(0.18, self.prices[own] + move)), 2)
-        self._publish_prices()
+        self.cloud.offer(self.prices)
 
     def stock(self, sold_out):
         self.cloud.sold_out = {GPUS[self.target][gpu] for gpu in sold_out}
@@ -196,12 +196,6 @@ class World:
         engine = Imitation(command, environment)
         self.bad_hosts, is_bad = max(0, self.bad_hosts - 1), self.bad_hosts > 0
         return engine.without_cuda() if is_bad else engine
-
-    def _publish_prices(self):
-        self.cloud.prices, self.cloud.gpus = self.prices, list(self.prices)
-        self.cloud.catalog = [{"id": gpu, "secure": True, "price": {"secure": usd}} for gpu, usd in self.prices.items()]
-        for site in getattr(self.cloud, "sites", ()):
-            site["gpuAvailability"] = [{"id": gpu, "availability": "HIGH"} for gpu in self.prices]
 
 
 def _answers(engine, key):

@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from inferstack.inference_service.manifests import Parts, Site, service_metadata, service_spec
+from inferstack.inference_service.manifests import Parts, Site, predictor_template, service_metadata, service_spec
 from inferstack.inference_service.settings import OLD_MODE_NAMES
 from inferstack.settings.parsing import parse_settings
 from tests.support.planning import choose, read_facts
@@ -23,10 +23,10 @@ def planned(spec):
 
 def rendered(spec, mode="knative", namespace="default", allows_selector=True, **parts):
     site = Site(namespace, mode, OLD_MODE_NAMES[mode], allows_selector)
-    parts = Parts(**{"deployment_id": MARK, "image": "pretend.invalid/ready", **parts})
+    parts = Parts(**{"image": "pretend.invalid/ready", **parts})
     return {
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
-        "metadata": service_metadata(spec, site, parts.deployment_id),
-        "spec": service_spec(spec, *planned(spec), site, parts),
+        "metadata": service_metadata(spec, site, MARK),
+        "spec": service_spec(predictor_template(spec, *planned(spec), mode), site, parts),
     }

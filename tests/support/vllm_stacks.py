@@ -1,9 +1,13 @@
 """The two shipped vLLM stacks for clusters, with facts and plans written out, so that no hub is asked."""
 
+from inferstack.contract.launch import Draft
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.settings.stack_config import parse_stack_config
 from inferstack.targets import find_target
+from inferstack.targets.openshift import manifests as openshift
+from inferstack.targets.rbln.compile_job import compile_job, job_template
+from inferstack.targets.rbln.ray_service import ray_service, service_template
 from inferstack.targets.rbln.workload import workload_of
 from tests.support.project import shipped_config
 
@@ -50,3 +54,16 @@ def rbln_inputs(settings=None):
 
 def rbln_workload(settings=None):
     return workload_of(*rbln_inputs(settings))
+
+
+def openshift_service(settings=None, download_secrets=()):
+    spec, facts, plan = openshift_inputs(settings)
+    return openshift.inference_service(spec, openshift.render(Draft(spec, facts, plan)), download_secrets)
+
+
+def rbln_service(workload, image):
+    return ray_service(workload.name, service_template(workload), image)
+
+
+def rbln_job(workload, image, token_secret, earlier=()):
+    return compile_job(workload, job_template(workload), image, token_secret, earlier)

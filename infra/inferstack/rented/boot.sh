@@ -39,9 +39,6 @@ fetch() {
   mv "$part" "$path"
 }
 
-# The first line tells `pulumi up` that the host has started the container.
-echo "inferstack: starting"
-
 # Arguments that hold a secret come in a variable, each ended by a zero byte.
 if [[ -n ${INFERSTACK_ARGUMENTS:-} ]]; then
   mapfile -d '' -t words < <(base64 -d <<<"$INFERSTACK_ARGUMENTS")
@@ -49,6 +46,8 @@ if [[ -n ${INFERSTACK_ARGUMENTS:-} ]]; then
 fi
 [[ -n ${LLAMA_API_KEY:-}${INFERSTACK_KEY_DIGESTS:-} ]] || fail "no key reached the container"
 (($#)) || fail "no command reached the container"
+# A first line tells `pulumi up` that the host has started the container.
+echo "inferstack: starting"
 
 while [[ $1 == --fetch ]]; do
   fetch "$2" "$3" "$4"

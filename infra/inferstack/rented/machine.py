@@ -44,7 +44,11 @@ class MachineLifecycle(dynamic.ResourceProvider):
         if isinstance(volume := news.get("volume"), dict) and not has_unknown(volume["id"]):
             # A preview does not know that a volume which grows stays in its data centre.
             unknown.discard("volume")
-        if moved or unknown & {"candidates", "volume", "caCertificate"}:
+        if (
+            moved
+            or unknown & {"candidates", "volume", "caCertificate"}
+            or ("secrets" in unknown and not kind.changes_keys)
+        ):
             if not old.paused and not news["paused"]:
                 pulumi.log.warn(_NEW_URL.format(kind=kind.kind))
             return dynamic.DiffResult(changes=True, replaces=moved)

@@ -1,38 +1,16 @@
-"""Set-up steps for the Makefile: `pulumi` installs the CLI, `engine` gets the `local` stack's engine."""
+"""Set-up steps for the Makefile and the workflows: `pulumi` installs the CLI, `engine` gets llama.cpp."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
-from rich.console import Console
-
-from inferstack.errors import InferstackError
-from inferstack.settings.stack_files import read_stack
-from inferstack.targets.local.settings import LocalSettings
+from inferstack.toolchain.console import run_step
 from inferstack.toolchain.engine_choice import choose_server
 from inferstack.toolchain.pulumi_cli import install_pulumi
 
-
-def main(step: str) -> None:
-    console = Console(stderr=True, markup=False, highlight=False)
-    last = ""
-    with console.status("") as spinner:
-
-        def progress(text: str) -> None:
-            nonlocal last
-            if console.is_terminal and text.endswith("%"):
-                spinner.update(text)
-            elif text != last:
-                console.print(text)
-            last = text
-
-        if step == "pulumi":
-            install_pulumi(Path(sys.executable).parent, progress)
-        else:
-            choose_server(read_stack(Path(), "local").block_as(LocalSettings).server_path, progress)
-
-
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1])
-    except InferstackError as error:
-        sys.exit(f"error: {error}")
+    run_step(
+        partial(install_pulumi, Path(sys.executable).parent)
+        if sys.argv[1] == "pulumi"
+        else partial(choose_server, None)
+    )

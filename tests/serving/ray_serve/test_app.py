@@ -11,8 +11,7 @@ import pytest
 import requests
 import yaml
 
-from inferstack.targets.rbln.compile_job import compile_job
-from inferstack.targets.rbln.ray_service import ray_service, serve_config
+from inferstack.targets.rbln.ray_service import serve_config
 from inferstack.targets.rbln.workload import Image
 from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE
 from inferstack_serving.ray_serve.arguments import LOG_VARIABLE
@@ -23,7 +22,7 @@ from tests.lab.vllm_cpu import vllm_environment, vllm_program
 from tests.support.hub import Hub
 from tests.support.models import small_safetensors
 from tests.support.rbln_compiler import run_compile_job
-from tests.support.vllm_stacks import rbln_workload
+from tests.support.vllm_stacks import rbln_job, rbln_service, rbln_workload
 
 pytestmark = pytest.mark.lab
 
@@ -68,7 +67,7 @@ def host(tmp_path_factory, llama_server, gguf_model):
         files = {path.name: path for path in small_safetensors().iterdir() if path.suffix in (".json", ".safetensors")}
         model = f"org/model@{hub.add('org/model', files)}"
         workload = rbln_workload({"model": model, "hardware": "8xATOM", "context": 2048, "minReplicas": 2})
-        job = compile_job(workload, IMAGE, None)
+        job = rbln_job(workload, IMAGE, None)
         compiled = run_compile_job(job, folder / "models", hub, STAND_IN_CHIP="RBLN-CA22")
     assert compiled.returncode == 0, compiled.stderr
     (folder / "keys").mkdir()
@@ -77,7 +76,7 @@ def host(tmp_path_factory, llama_server, gguf_model):
         serve_config(workload).replace("/models", f"{folder}/models").replace("/var/run/inferstack", f"{folder}/keys")
     )
     variables = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", API_KEY_VARIABLE: KEY, LOG_VARIABLE: str(log)}
-    head = ray_service(workload, IMAGE)["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]
+    head = rbln_service(workload, IMAGE)["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]
     variables |= {item["name"]: item["value"] for item in head["containers"][0]["env"]}
     with running_ray(16, variables) as ray:
         yield SimpleNamespace(ray=ray, folder=folder, config=yaml.safe_load(mounted), real=real, log=log)

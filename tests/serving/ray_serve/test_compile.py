@@ -2,13 +2,12 @@ import json
 
 import pytest
 
-from inferstack.targets.rbln.compile_job import compile_job
 from inferstack.targets.rbln.ray_service import serve_arguments
 from inferstack.targets.rbln.workload import Image
 from inferstack_serving.ray_serve import compilation
 from tests.support.hub import Hub, Padded
 from tests.support.rbln_compiler import SDK, run_compile_job
-from tests.support.vllm_stacks import rbln_workload
+from tests.support.vllm_stacks import rbln_job, rbln_workload
 
 TOKEN = "hf_token_of_the_tests"
 REBEL = {"STAND_IN_CHIP": "RBLN-CR03"}
@@ -25,7 +24,7 @@ def hub():
 @pytest.fixture
 def compile_with(tmp_path, hub):
     def run(settings=None, **environment):
-        job = compile_job(rbln_workload({"model": hub.model, **(settings or {})}), Image("example.com/serving:1"), None)
+        job = rbln_job(rbln_workload({"model": hub.model, **(settings or {})}), Image("example.com/serving:1"), None)
         return run_compile_job(job, tmp_path / "volume", hub, **{"HF_TOKEN": TOKEN, **environment})
 
     return run

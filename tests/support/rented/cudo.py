@@ -78,6 +78,10 @@ class CudoStandIn(StandIn):
     def environment(self):
         return {"CUDO_API_KEY": self.key, "CUDO_API_URL": self.server.url}
 
+    def offer(self, prices):
+        """Exactly these GPUs, by CUDO's name."""
+        self.prices, self.gpus = prices, list(prices)
+
     def names(self):
         return sorted([*self.machines, *self.groups])
 

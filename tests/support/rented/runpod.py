@@ -38,6 +38,13 @@ class RunpodStandIn(StandIn):
         url = self.server.url
         return {"RUNPOD_API_KEY": self.key, "RUNPOD_API_URL": url, "RUNPOD_PROXY_URL": url + "/proxy/{pod}/{port}"}
 
+    def offer(self, prices):
+        """Exactly these GPUs, by RunPod's id."""
+        self.prices = prices
+        self.catalog = [{"id": gpu, "secure": True, "price": {"secure": usd}} for gpu, usd in prices.items()]
+        for site in self.sites:
+            site["gpuAvailability"] = [{"id": gpu, "availability": "HIGH"} for gpu in prices]
+
     def names(self):
         return sorted(it["name"] for it in (*self.machines.values(), *self.volumes.values(), *self.secrets.values()))
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab.kserve import KSERVE
-from tests.lab.kubelet import Pretend
+from tests.lab.openai_stand_in import gateway_pods
 from tests.support.project import Project
 
 pytestmark = pytest.mark.lab
@@ -20,19 +20,20 @@ data: {values: {{ .Values | toJson | quote }} }
 
 
 @pytest.fixture
-def project(tmp_path, kubelet, kserve, civo_cloud, lab_environment):
+def project(tmp_path, kube, kubelet, kserve, civo_cloud, lab_environment):
     for name, version in CHARTS.items():
         (templates := tmp_path / "charts" / name / "templates").mkdir(parents=True)
         (templates / "values.yaml").write_text(RECORD_VALUES)
         (templates.parent / "Chart.yaml").write_text(f"apiVersion: v2\nname: {name}\nversion: {version}\n")
-    kubelet.pretend("pretend.invalid/ready", lambda pod: Pretend())
     project = Project(tmp_path, "civo-cpu", lab_environment | civo_cloud.environment | {"HF_HUB_OFFLINE": "1"})
     block = {
         "create": True, "namespace": NAMESPACE, "image": "pretend.invalid/ready", "cacheGb": 2,
         "chartMirror": str(tmp_path / "charts"), "allowFrom": "203.0.113.7", "expose.domain": "llm.example.com",
     }  # fmt: skip
     project.configure({f"civo.{key}": value for key, value in block.items()})
-    yield project
+    with gateway_pods(kube, "llama3") as answers:
+        kubelet.pretend("pretend.invalid/ready", answers)
+        yield project
     kubelet.volume_delay_seconds = 0
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from inferstack.errors import InferstackError, SettingsError
 from inferstack.planning.terms import DISK_PRICE
-from inferstack.rented.probe import MACHINE_HEADER, NotYet, Probe
+from inferstack.probe import MACHINE_HEADER, NotYet, Probe
 from inferstack.targets.cudo.api import offer_of
 from inferstack.targets.cudo.prices import live_prices
 from inferstack.targets.cudo.render import missing_settings
@@ -73,7 +73,7 @@ def test_a_domain_must_lead_to_the_new_vm_before_it_is_ready(stack, monkeypatch)
     # A certificate from a public authority, and port 443, are out of a test's reach.
     asked = []
 
-    def prove(_, url, ca_certificate):
+    def prove(_, url, ca_certificate=None):
         asked.append((url, bool(ca_certificate)))
         if "example" in url and len(asked) < 30:
             raise NotYet("another machine answers there")
@@ -90,7 +90,7 @@ def test_a_domain_must_lead_to_the_new_vm_before_it_is_ready(stack, monkeypatch)
 def test_the_old_vms_answer_does_not_count_for_the_new():
     server = Server(lambda _: Reply(200, {"data": []}, {MACHINE_HEADER: "old"}))
     with pytest.raises(NotYet, match="another machine"):
-        Probe("new", "chat", [KEY]).prove(server.url, None)
+        Probe("chat", [KEY], machine_name="new").prove(server.url)
     server.close()
 
 

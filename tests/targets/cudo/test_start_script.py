@@ -7,8 +7,8 @@ from importlib.resources import files
 
 import pytest
 import requests
-from inferstack.rented.probe import trusting
 
+from inferstack.probe import trusting
 from inferstack.rented.operations import RentedOperations
 from inferstack.targets.cudo.authority import new_authority
 from tests.support.rented.cudo import PROJECT, engine_of
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.lab
 
 def script_for(**settings):
     with stack_on("cudo") as stack, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("inferstack.rented.probe.Probe.prove", lambda *_: None)
+        patch.setattr("inferstack.probe.Probe.prove", lambda *_: None)
         stack.cloud.boot = lambda *_: None
         stack.up(**settings)
         return stack.cloud.created[0]["startScript"]
@@ -54,7 +54,7 @@ def test_every_boot_finds_the_address_and_the_driver_anew(tmp_path):
     assert (host.home / "caddy/ca.key").stat().st_mode & 0o077 == 0
     for own, driver, public, compatibility in (
         ("203.0.113.5", "535.183.01", "203.0.113.5", "1"),
-        ("10.0.0.7", "580.65.06", "198.51.100.9", "0"),
+        ("10.0.0.7", "595.58.03", "198.51.100.9", "0"),
     ):
         services = host.boot(own, "198.51.100.9", driver)["services"]
         assert services["front"]["environment"]["PUBLIC_ADDRESS"] == public

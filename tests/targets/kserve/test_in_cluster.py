@@ -12,8 +12,10 @@ from inferstack.inference_service.room import Change, plan_rollout
 from inferstack.inference_service.sizing import size_of
 from inferstack.inference_service.survey import survey
 from inferstack.inference_service.watch import InferenceServiceWatch
+from inferstack.probe import Probe
 from tests.lab.kserve import CRDS, knative_service
 from tests.lab.kubelet import Pretend
+from tests.lab.openai_stand_in import gateway_pods
 from tests.support.services import MARK, planned, rendered, spec_of
 
 pytestmark = pytest.mark.lab
@@ -21,12 +23,13 @@ MODES = pytest.mark.parametrize("mode", ["knative", "standard"])
 
 
 @pytest.fixture
-def node(kubelet, kserve):
-    for state in ("ready", "starting", "crash", "oom"):
+def node(kube, kubelet, kserve):
+    for state in ("starting", "crash", "oom"):
         kubelet.pretend(
             f"pretend.invalid/{state}", lambda pod, state=state: Pretend(state, f"earlier\nsaid at {state}")
         )
-    with kubelet.node("roomy", cpu="5", memory="32Gi") as made:
+    with kubelet.node("roomy", cpu="5", memory="32Gi") as made, gateway_pods(kube, "llama3") as answers:
+        kubelet.pretend("pretend.invalid/ready", answers)
         yield made
 
 
@@ -39,7 +42,7 @@ def roll(kube, kserve, namespace, node):
         with kserve.turn:
             kube.apply(manifest)
         options = {"revision": revision_of(manifest["spec"]), "mode": mode, "minReplicas": 1, "poolLabels": pool}
-        watch = InferenceServiceWatch(kube.cluster, namespace, "llama3", options)
+        watch = InferenceServiceWatch(kube.cluster, namespace, "llama3", options, Probe("llama3"))
         watch.patience_seconds = 1
         return wait(watch, seconds, say)
 

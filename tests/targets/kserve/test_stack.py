@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from tests.lab.kubelet import Pretend
+from tests.lab.openai_stand_in import gateway_pods
 from tests.support.project import Project
 from tests.support.services import MODEL
 
@@ -14,7 +14,6 @@ pytestmark = pytest.mark.lab
 def test_an_update_with_room_for_one_replica_announces_downtime(
     tmp_path, kube, kubelet, kserve, namespace, lab_environment
 ):
-    kubelet.pretend("pretend.invalid/ready", lambda pod: Pretend())
     project = Project(tmp_path, "any-cluster", lab_environment | {"HF_HUB_OFFLINE": "1"})
     login = {"registryUsername": "robot", "registryPassword": "password-of-the-registry"}
     project.configure(login, target="kserve", model=MODEL, namespace=namespace, image="pretend.invalid/ready")
@@ -22,7 +21,8 @@ def test_an_update_with_room_for_one_replica_announces_downtime(
     project.set_secret("engineArgs", "--chat-template private-words")
     controller = {"metadata": {"name": "lab"}, "spec": {"controller": "lab.invalid/ingress"}}
     kube.apply({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", **controller})
-    with kubelet.node("small", cpu="3", memory="16Gi"):
+    with kubelet.node("small", cpu="3", memory="16Gi"), gateway_pods(kube, "any-cluster") as answers:
+        kubelet.pretend("pretend.invalid/ready", answers)
         project.up()
         [old] = kube.all("v1", "Pod", namespace)
         pull = kube.find("v1", "Secret", namespace, old["spec"]["imagePullSecrets"][0]["name"])

@@ -12,7 +12,10 @@ import pytest
 import requests
 from openai import OpenAI
 
+from inferstack.errors import InferstackError
+from inferstack.targets.local.preparation import engine_for
 from inferstack.targets.local.processes import DAEMON, MARK, stop
+from inferstack.targets.local.record import ServerRecord
 from tests.support.gateway import HELLO, eventually, free_port
 from tests.support.hub import Hub
 from tests.support.local import ask, local_project, processes_of, traffic
@@ -194,3 +197,27 @@ def test_secret_engine_settings_stay_out_of_the_clear_state(tmp_path, gguf_model
 
         assert engine_of(project.outputs()).environ()["TRACING_TOKEN"] == "hush-hush-value"
         assert "hush-hush-value" not in log + project.stored_text()
+
+
+def test_a_plain_up_ends_what_a_killed_run_left_and_a_replacement_keeps_the_server(tmp_path, gguf_model):
+    with local_project(tmp_path, gguf_model) as project:
+        project.up()
+        outputs = project.outputs()
+        deployment_id, engine = outputs["deployment"]["id"], engine_of(outputs)
+        project.up(f"--replace={project.urn_of('LocalServer')}")
+        assert (engine_of(outputs), ask(outputs).status_code) == (engine, 200)
+
+        for paused in (False, True):
+            project.configure(paused=paused)
+            project.up()
+            sleeper = [sys.executable, "-c", "import time; time.sleep(300)"]
+            with subprocess.Popen(sleeper, env={MARK: f"{deployment_id}:1"}) as stray:
+                assert "An interrupted run left a server" in project.up()
+                assert stray.wait(10) is not None
+            assert engine.is_running() != paused
+
+
+def test_a_plan_for_the_gpu_is_not_served_from_the_cpu(llama_server):
+    record = ServerRecord(deployment_id="a" * 10, launch="", facts="", on_gpu=True, server_path=str(llama_server))
+    with pytest.raises(InferstackError, match="set hardware to CPU"):
+        engine_for(record, None, print)

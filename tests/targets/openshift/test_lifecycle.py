@@ -5,16 +5,15 @@ import requests
 
 from inferstack.cluster.diagnosis import is_ready
 from inferstack.errors import InferstackError
-from inferstack.targets.openshift.manifests import CPU_IMAGE, client_objects, inference_service
+from inferstack.targets.openshift.manifests import client_objects
 from inferstack.targets.openshift.operations import OpenShiftOperations
 from inferstack.targets.openshift.survey import survey
-from tests.lab.kubelet import Pretend
-from tests.lab.openai_stand_in import answering
-from tests.lab.openshift_ai import API, AUTH_POLICY_CRD, CRD, KIND, OpenShiftAi
-from tests.lab.processes import Loop, until
+from tests.lab.openshift_ai import API, AUTH_POLICY_CRD, CRD, KIND
+from tests.lab.processes import until
 from tests.support.cli import assert_commands_work
+from tests.support.cluster_stacks import openshift_site
 from tests.support.project import Project
-from tests.support.vllm_stacks import openshift_inputs, shipped_spec
+from tests.support.vllm_stacks import openshift_inputs, openshift_service, shipped_spec
 
 pytestmark = pytest.mark.lab
 
@@ -29,22 +28,7 @@ def crds(kube):
 
 @pytest.fixture
 def openshift(kube, kubelet, namespace):
-    kube.install_crds(AUTH_POLICY_CRD)
-    controller = OpenShiftAi(kube, namespace)
-    with (
-        answering(controller.admits) as (gateway, controller.asked),
-        answering(certified_by=kube) as (pod_port, controller.asked_in_pod),
-        kubelet.node("cpu", cpu="16", memory="64Gi", labels={"kubernetes.io/arch": "amd64"}),
-        Loop(controller.step),
-    ):
-
-        def vllm(pod):
-            if "--no-such-flag" in str(pod["spec"]):
-                return Pretend("crash", "vllm: error: unrecognized arguments: --no-such-flag")
-            return Pretend(log="Application startup complete.", ports={8000: pod_port})
-
-        controller.gateway = f"http://127.0.0.1:{gateway}"
-        kubelet.pretend(CPU_IMAGE, vllm)
+    with openshift_site(kube, kubelet, namespace) as controller:
         yield controller
 
 
@@ -108,7 +92,7 @@ def test_every_setting_passes_strict_validation(kube, namespace, version):
         "pullSecret": "pull", "description": "A: b", "image": "example.com/vllm:1", "model": "s3://bucket/model",
     }  # fmt: skip
     inputs = openshift_inputs(settings)
-    for manifest in (inference_service(*inputs, ["s3"]), *client_objects(inputs[0])):
+    for manifest in (openshift_service(settings, ["s3"]), *client_objects(inputs[0])):
         manifest["metadata"]["namespace"] = namespace
         assert kube.apply(manifest, dry_run=True)["metadata"]["name"] == manifest["metadata"]["name"]
 

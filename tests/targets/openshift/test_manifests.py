@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from inferstack.contract.target import Planned
 from inferstack.errors import SettingsError
 from inferstack.targets import find_target
-from inferstack.targets.openshift.manifests import CPU_IMAGE, client_objects, inference_service, revision_of
+from inferstack.targets.openshift.manifests import CPU_IMAGE, client_objects, revision_of
 from tests.support.llm_template import START, variables_in_pod
-from tests.support.vllm_stacks import COMMIT, openshift_inputs, shipped_spec
+from tests.support.vllm_stacks import COMMIT, openshift_inputs, openshift_service, shipped_spec
 
 
 def rendered(changes=None, secrets=()):
-    return inference_service(*openshift_inputs(changes), secrets)
+    return openshift_service(changes, secrets)
 
 
 def test_the_shipped_stack_makes_the_tutorials_choices():

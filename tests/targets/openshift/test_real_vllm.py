@@ -8,12 +8,11 @@ import openai
 import pytest
 import requests
 
-from inferstack.targets.openshift.manifests import inference_service
 from tests.lab.processes import free_port, until
 from tests.lab.vllm_cpu import vllm_environment
 from tests.support.llm_template import START, variables_in_pod
 from tests.support.models import small_safetensors
-from tests.support.vllm_stacks import openshift_inputs
+from tests.support.vllm_stacks import openshift_service
 
 pytestmark = pytest.mark.lab
 
@@ -30,7 +29,7 @@ def test_vllm_starts_as_rendered_under_a_random_uid_and_answers(tmp_path):
         (model / name).write_text(text)
     quoted = json.dumps({"max_new_tokens": 7})
     changes = {"openshift.kvCacheGib": 1, "cpus": 2, "engineArgs": ["--override-generation-config", quoted]}
-    variables = variables_in_pod(inference_service(*openshift_inputs(changes)))
+    variables = variables_in_pod(openshift_service(changes))
     port, log = free_port(), tmp_path / "vllm.log"
     pod = {"HOME": str(tmp_path), "MODEL": str(model), "NAME": "openshift-cpu", "PORT": str(port)}
     with log.open("w") as output:

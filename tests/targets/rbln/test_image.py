@@ -11,7 +11,7 @@ import pulumi
 import pytest
 from aiohttp import web
 
-from inferstack.cluster.build_context import staged_context
+from inferstack.cluster.build_context import packed_context, rendered_image, staged_context
 from inferstack.targets.rbln.image import serving_image
 from tests.lab.environments import conda_environment
 from tests.lab.kubelet_api import served
@@ -54,7 +54,7 @@ def test_the_image_has_ray_and_the_compiler_but_not_the_login(docker, base_image
     plugins = conda_environment("buildx", ["docker-buildx"], lambda _: None) / "bin"
     (tmp_path / "config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(plugins)]}))
     docker.run("build", "--network=host", "--tag=lab/rbln-sdk", "-", input=SDK_LOOK_ALIKE.format(base=base_image))
-    context, _ = staged_context("rbln", tmp_path / "stage")
+    context = staged_context("rbln", packed_context("rbln"), tmp_path / "stage")
     with served(index()) as port:
         (tmp_path / "index").write_text(f"http://user:{PASSWORD}@127.0.0.1:{port}/simple")
         built = docker.run(
@@ -89,7 +89,12 @@ def test_the_login_is_a_build_secret_and_no_build_argument(tmp_path, monkeypatch
     @pulumi.runtime.test
     def build():
         pulumi.runtime.set_mocks(recorder, preview=False)
-        return serving_image(SimpleNamespace(name="endpoint", opts=pulumi.ResourceOptions()), block)
+        return serving_image(
+            SimpleNamespace(
+                name="endpoint", launch={"image": rendered_image(block, "rbln")}, opts=pulumi.ResourceOptions()
+            ),
+            block,
+        )
 
     build()
     secrets = recorder.inputs.pop("secrets")

@@ -1,8 +1,5 @@
 """The shipped stack, through the real Pulumi CLI and a real API server with the upstream CRD."""
 
-import base64
-from types import SimpleNamespace
-
 import pytest
 import requests
 
@@ -10,24 +7,23 @@ from inferstack.cluster.diagnosis import is_ready
 from inferstack.cluster.names import object_name
 from inferstack.cluster.waiting import wait
 from inferstack.errors import InferstackError
-from inferstack.targets.rbln.compile_job import compile_job
+from inferstack.probe import Probe
 from inferstack.targets.rbln.operations import RblnOperations
-from inferstack.targets.rbln.ray_service import network_policy, ray_service
+from inferstack.targets.rbln.ray_service import network_policy
 from inferstack.targets.rbln.survey import restart_mark, survey
 from inferstack.targets.rbln.watch import RayServiceWatch
 from inferstack.targets.rbln.workload import Image
-from tests.lab.kubelet import Pretend
-from tests.lab.kuberay import API, BROKEN, CRD, KIND, KubeRay
-from tests.lab.openai_stand_in import answering
-from tests.lab.processes import Loop, until
+from tests.lab.kuberay import API, BROKEN, CRD, KIND
+from tests.lab.processes import until
 from tests.support.cli import assert_commands_work
+from tests.support.cluster_stacks import RBLN_IMAGE, rbln_site
 from tests.support.project import Project
-from tests.support.vllm_stacks import rbln_workload
+from tests.support.vllm_stacks import rbln_job, rbln_service, rbln_workload
 
 pytestmark = pytest.mark.lab
 
 NAME = object_name("Llama-3.1-8B-Instruct")
-IMAGE = Image("rbln.example.com/serving:1")
+IMAGE = Image(RBLN_IMAGE)
 HUB_TOKEN = "hf_token_of_the_tests"
 NEW_KEY = "second-key-of-the-tests"
 
@@ -39,26 +35,7 @@ def crds(kube):
 
 @pytest.fixture
 def site(kube, kubelet, namespace):
-    """One node with two REBEL and eight ATOM."""
-    state = SimpleNamespace(compiles=True)
-
-    def admits(_prefix, key):
-        secret = kube.find("v1", "Secret", namespace, f"{NAME}-keys")
-        return secret is None or base64.b64encode(key.encode()).decode() in secret["data"].values()
-
-    npus = {"rebellions.ai/REBEL": "2", "rebellions.ai/ATOM": "8"}
-    with (
-        answering(admits) as (port, state.asked),
-        kubelet.node("npu", cpu="96", memory="512Gi", resources=npus),
-        Loop(KubeRay(kube, namespace).step),
-    ):
-
-        def run(pod):
-            if pod["spec"]["containers"][0]["name"] != "compile":
-                return Pretend(log="The model has answered", ports={8000: port})
-            return Pretend("succeeded") if state.compiles else Pretend("failed", "The model is gated.")
-
-        kubelet.pretend(IMAGE.reference, run)
+    with rbln_site(kube, kubelet, namespace) as state:
         yield state
 
 
@@ -85,7 +62,7 @@ def test_up_update_failed_update_and_destroy(tmp_path, kube, namespace, lab_envi
     # A new key is proven, and restarts nothing.
     project.set_secret("apiKey", NEW_KEY)
     project.up()
-    assert (serving(), len(site.asked)) == (first, 2)
+    assert (serving(), len(site.asked)) == (first, 3)
 
     # The second REBEL is free, so the old cluster serves on when the new one fails.
     project.configure(engineArgs=BROKEN)
@@ -148,8 +125,10 @@ def test_a_surge_without_npus_ends_and_leaves_the_old_cluster(kube, namespace, s
     def deploy(settings):
         workload = rbln_workload({"hardware": "8xATOM", "rbln.update": "surge", **settings})
         applied(kube, namespace, workload.claim())
-        revision = applied(kube, namespace, ray_service(workload, IMAGE))["metadata"]["labels"]["inferstack/revision"]
-        watch = RayServiceWatch(kube.cluster, namespace, NAME, {"revision": revision, "replicas": 1, "model": "m"})
+        revision = applied(kube, namespace, rbln_service(workload, IMAGE))["metadata"]["labels"]["inferstack/revision"]
+        watch = RayServiceWatch(
+            kube.cluster, namespace, NAME, {"revision": revision, "replicas": 1}, Probe(workload.spec.name)
+        )
         watch.patience_seconds = 600 if not settings else 0
         return wait(watch, 600, print)
 
@@ -161,7 +140,7 @@ def test_a_surge_without_npus_ends_and_leaves_the_old_cluster(kube, namespace, s
 
 def test_a_first_start_that_failed_is_tried_again(kube, namespace, site):
     workload = rbln_workload({"engineArgs": BROKEN})
-    live = applied(kube, namespace, ray_service(workload, IMAGE))
+    live = applied(kube, namespace, rbln_service(workload, IMAGE))
     until(lambda: "DEPLOY_FAILED" in str(kube.find(API, KIND, namespace, NAME).get("status")), "the failure")
     revision = live["metadata"]["labels"]["inferstack/revision"]
     assert restart_mark(kube.cluster, namespace, workload, revision) == (live["metadata"]["uid"], None)
@@ -185,6 +164,6 @@ def test_npus_that_do_not_exist_are_refused_at_preview(kube, namespace, site, se
 @pytest.mark.parametrize("settings", [{}, {"auth": False, "sharedVolume": True, "operatorNamespace": "ray"}])
 def test_the_manifests_pass_strict_validation(kube, namespace, settings):
     workload, image = rbln_workload(settings), Image(IMAGE.reference, ("pull",))
-    manifests = (ray_service(workload, image), compile_job(workload, image, "token"), network_policy(workload))
+    manifests = (rbln_service(workload, image), rbln_job(workload, image, "token"), network_policy(workload))
     for manifest in (*manifests, workload.claim()):
         assert applied(kube, namespace, manifest, dry_run=True)["kind"] == manifest["kind"]

@@ -5,21 +5,20 @@ import pytest
 import yaml
 
 from inferstack.cluster.names import REVISION_LABEL
-from inferstack.targets.rbln.compile_job import compile_job
-from inferstack.targets.rbln.ray_service import RAY_VERSION, network_policy, ray_service, serve_arguments
+from inferstack.targets.rbln.ray_service import RAY_VERSION, network_policy, serve_arguments
 from inferstack.targets.rbln.workload import Image
 from tests.support.project import ROOT
-from tests.support.vllm_stacks import rbln_workload
+from tests.support.vllm_stacks import rbln_job, rbln_service, rbln_workload
 
 IMAGE = Image("example.com/serving:1")
 
 
 def service(settings=None):
-    return ray_service(rbln_workload(settings), IMAGE)
+    return rbln_service(rbln_workload(settings), IMAGE)
 
 
 def job(settings=None, earlier=()):
-    return compile_job(rbln_workload(settings), IMAGE, None, earlier)
+    return rbln_job(rbln_workload(settings), IMAGE, None, earlier)
 
 
 def ended(manifest, how):
@@ -60,7 +59,7 @@ def test_replica_bounds_change_in_place_and_the_model_in_a_new_cluster():
 
 def test_only_the_model_port_is_open_to_other_pods():
     workload = rbln_workload({"rbln.operatorNamespace": "ray-system"})
-    policy, cluster = network_policy(workload)["spec"], ray_service(workload, IMAGE)["spec"]["rayClusterConfig"]
+    policy, cluster = network_policy(workload)["spec"], rbln_service(workload, IMAGE)["spec"]["rayClusterConfig"]
     assert [rule["ports"] for rule in policy["ingress"] if "from" not in rule] == [[{"port": 8000}]]
     assert "ray-system" in json.dumps(policy["ingress"][-1]["from"])
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"

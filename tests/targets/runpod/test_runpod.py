@@ -2,14 +2,17 @@ import json
 
 import pytest
 
+from inferstack.contract.launch import Draft
 from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError, SettingsError
+from inferstack.rented.names import mark_name
 from inferstack.targets.runpod import TARGET
 from inferstack.targets.runpod.prices import live_prices
 from inferstack.targets.runpod.render import render, storage_problems
 from tests.support.planning import choose, read_facts
+from tests.support.rented.engines import imitation
 from tests.support.rented.server import Reply, page
-from tests.support.rented.stack import KEY, REVISION, facts_of, plan_of, spec_of, stack_on
+from tests.support.rented.stack import DEPLOYMENT_ID, KEY, REVISION, facts_of, plan_of, spec_of, stack_on
 
 NEW_KEY = "second-key-0123456789"
 SHIPPED_MODEL = "unsloth/gpt-oss-20b-GGUF:Q4_K_M"
@@ -20,6 +23,10 @@ def stack(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with stack_on("runpod") as made:
         yield made
+
+
+def marks(stack):
+    return {key: it for key, it in stack.cloud.secrets.items() if it["name"] == mark_name(DEPLOYMENT_ID)}
 
 
 def command_of(pod):
@@ -41,7 +48,7 @@ def test_the_request_states_the_cuda_version_and_pins_the_revision(stack, settin
 def test_all_layers_go_to_the_gpu_unless_asked(stack, arguments, layers):
     spec = spec_of(target="runpod", model=SHIPPED_MODEL, engineArgs=arguments)
     facts = read_facts(spec, None)
-    command = command_of(render(spec, facts, choose(spec, facts).plan)["pod"])
+    command = command_of(render(Draft(spec, facts, choose(spec, facts).plan))["pod"])
     assert [command[at + 1] for at, word in enumerate(command) if word == "--n-gpu-layers"] == [layers]
 
 
@@ -66,7 +73,7 @@ def test_a_rotation_keeps_the_pod_and_the_url_and_announces_the_restart(stack, e
         assert stack.cloud.running[stack.machine_id].admits(KEY) == ("previousApiKey" in secrets)
     assert (stack.machine_id, stack.outputs["url"]) == before
     assert any(message.startswith("Downtime") and "The URL stays" in message for message in stack.messages)
-    assert len(stack.cloud.secrets) == 1
+    assert len(stack.cloud.secrets.keys() - marks(stack).keys()) == 1
     stack.refresh()
     assert stack.up() == "same"
 
@@ -85,7 +92,10 @@ def test_a_new_hub_token_reaches_the_secret(stack):
     for token in ("hf_first_token", "hf_second_token"):
         stack.secrets["hfToken"] = token
         stack.up()
-    assert {secret["value"] for secret in stack.cloud.secrets.values()} == {KEY, "hf_second_token"}
+    assert {secret["value"] for secret in stack.cloud.secrets.values() if secret not in marks(stack).values()} == {
+        KEY,
+        "hf_second_token",
+    }
 
 
 def test_secret_engine_settings_stay_out_of_the_pod_and_reach_the_engine(stack):
@@ -134,7 +144,7 @@ def test_no_volume_is_made_where_no_gpu_could_use_it(stack):
     stack.gpus = ["GPU-B"]
     with pytest.raises(InferstackError, match="network volumes and GPU-B in stock"):
         stack.up(volumeGb=20)
-    assert stack.cloud.names() == []
+    assert stack.cloud.names() == [mark_name(DEPLOYMENT_ID)]
 
 
 def test_a_failed_log_call_does_not_end_the_wait(stack):
@@ -196,3 +206,37 @@ def test_storage_too_small_for_the_weights_is_refused(key):
 def test_consequences(change, expected):
     old, new = (spec_of(target="runpod", **{"volumeGb": 20, **it}) for it in ({}, change))
     assert TARGET.consequences(Planned(old, plan_of(old)), Planned(new, plan_of(new))) == expected
+
+
+STARTING = "error starting container: Error response from daemon: failed to create task for container"
+OLD_DRIVER = f"{STARTING}: nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.2"
+
+
+@pytest.mark.parametrize(
+    ("system_log", "most_seconds"), [([OLD_DRIVER], 10), ([STARTING], 90), (["Pulling"], 330), ([], 330)]
+)
+def test_a_container_that_never_starts_gets_another_host_in_minutes(stack, system_log, most_seconds):
+    stack.gpus, stack.cloud.stuck_hosts = ["GPU-A"], [system_log]
+    stack.up()
+    assert (len(stack.cloud.created), list(stack.cloud.machines)) == (2, [stack.machine_id])
+    assert stack.clock.now() < most_seconds
+
+
+def test_an_image_that_does_not_exist_is_not_blamed_on_the_host(stack):
+    stack.cloud.stuck_hosts = [["error pulling image: Error response from daemon: pull access denied for a/b"]]
+    with pytest.raises(InferstackError, match="its image cannot be pulled"):
+        stack.up()
+    assert (len(stack.cloud.created), stack.cloud.machines) == (1, {})
+
+
+def test_a_long_silent_download_is_not_taken_for_a_stuck_host(stack):
+    stack.cloud.launch = imitation(booting=[page(502)] * 150)
+    stack.up()
+    assert (len(stack.cloud.created), stack.clock.now() > 20 * 60) == (1, True)
+
+
+def test_an_engine_that_serves_from_the_cpu_is_not_accepted(stack):
+    hosts = [imitation(booting=[], lines=["ggml_cuda_init: failed to initialize CUDA: unknown error"]), imitation()]
+    stack.cloud.launch = lambda *arguments: hosts.pop(0)(*arguments)
+    stack.up(engineArgs="--device none")
+    assert (len(stack.cloud.created), list(stack.cloud.machines)) == (2, [stack.machine_id])

@@ -18,7 +18,6 @@ from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel
 from inferstack.planning.offer import Hardware
-from inferstack.planning.terms import Terms
 from inferstack.records import Json
 from inferstack.spec import Reach, Spec
 from inferstack.targets.openshift.hardware import pod

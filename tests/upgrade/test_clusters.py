@@ -1,0 +1,51 @@
+"""Deployed by the code of format 1, and then run with today's: the Kubernetes targets."""
+
+import pytest
+
+from tests.lab.processes import until
+from tests.support.cli import inferstack
+from tests.support.cluster_stacks import WORKLOADS, cluster_stack
+from tests.support.releases import next_release, python_path
+from tests.upgrade.checks import assert_upgrades
+
+pytestmark = pytest.mark.lab
+
+
+def uids(kube, namespace, target):
+    return {it["metadata"]["uid"] for kind in (("v1", "Pod"), WORKLOADS[target]) for it in kube.all(*kind, namespace)}
+
+
+@pytest.mark.parametrize("target", WORKLOADS)
+def test_no_pod_restarts(tmp_path, format_one, kube, namespace, target, request):
+    """The code that takes over renders everything differently, as a later release will."""
+    with cluster_stack(target, tmp_path / "project", request, python_path(format_one)) as project:
+        project.up()
+        before, later = uids(kube, namespace, target), python_path(next_release(tmp_path / "next"))
+        updated = assert_upgrades(project, lambda: project.environment.update(later), target)
+        assert (uids(kube, namespace, target), updated & {WORKLOADS[target][1], "Job", "Secret"}) == (before, set())
+
+        inferstack(project, "upgrade")
+        assert uids(kube, namespace, target) != before
+        assert "outdated" not in inferstack(project, "status").stdout
+        project.destroy()
+        until(lambda: not uids(kube, namespace, target), "everything to go")
+
+
+def test_an_image_that_format_1_built_stays_until_an_upgrade(
+    tmp_path, format_one, kube, namespace, docker, base_image, model_urls, request
+):
+    with cluster_stack(
+        "kserve", tmp_path / "project", request, python_path(format_one) | docker.environment
+    ) as project:
+        building = {"kserve.image": None, "kserve.registry": f"{docker.registry}/lab", "kserve.baseImage": base_image}
+        project.configure(building, model=model_urls[0], concurrency=1)
+        project.up()
+        before = uids(kube, namespace, "kserve")
+        project.environment |= python_path()
+        project.up()
+        assert uids(kube, namespace, "kserve") == before
+
+        inferstack(project, "upgrade")
+        project.environment |= python_path(next_release(tmp_path / "next"))
+        project.up("--expect-no-changes")
+        project.destroy()

@@ -1,0 +1,73 @@
+"""Deployed by the code of format 1, and then run with today's: `local`, RunPod and CUDO."""
+
+import json
+
+import pytest
+
+from tests.support.cli import inferstack
+from tests.support.local import ask, local_project, processes_of
+from tests.support.releases import python_path
+from tests.support.rented.rental import rental
+from tests.upgrade.checks import assert_upgrades
+
+
+def test_local(tmp_path, format_one, gguf_model):
+    def outdated():
+        return json.loads(inferstack(project, "status", "--json").stdout)["stacks"][0]["outdated"]
+
+    with local_project(tmp_path, environment=python_path(format_one)) as project:
+        project.configure(context=512, concurrency=1)
+        project.up()
+        outputs = project.outputs()
+        processes = processes_of(outputs["deployment"]["id"])
+        assert_upgrades(project, lambda: project.environment.update(python_path()), "local")
+        assert (processes_of(outputs["deployment"]["id"]), outdated()) == (processes, True)
+
+        assert "Downtime: the gateway restarts" in inferstack(project, "upgrade").stdout
+        assert not set(processes_of(outputs["deployment"]["id"])) & set(processes)
+        assert (ask(outputs).status_code, outdated()) == (200, False)
+    assert processes_of(outputs["deployment"]["id"]) == []
+
+
+@pytest.mark.parametrize(
+    ("target", "settings"), [("runpod", {"runpod.volumeGb": 20}), ("cudo", {"hardware": "L40S,A40"})]
+)
+def test_rented(tmp_path, format_one, target, settings):
+    with rental(tmp_path, target, format_one) as project:
+        project.configure(settings)
+        project.set_secret("engineEnv", '{"LICENCE": "hush-hush"}')
+        project.cloud.sold_out = {"NVIDIA L4", "L40S (compute mode)"}
+        project.up()
+        running, project.cloud.sold_out = dict(project.cloud.running), set()
+        assert_upgrades(project, lambda: project.use(None), target)
+        assert project.cloud.running == running
+        assert "hush-hush" not in project.stored_text()
+        project.destroy()
+        assert project.cloud.names() == []
+
+
+@pytest.mark.parametrize("target", ["runpod", "cudo"])
+def test_format_1_recorded_no_account_and_another_is_refused_all_the_same(tmp_path, format_one, target):
+    with rental(tmp_path, target, format_one) as project:
+        project.up()
+        project.use(None)
+        project.environment |= project.cloud.other_account()
+        for command in (project.destroy, project.up):
+            assert "The state is kept" in command(fails=True)
+        assert project.cloud.neighbour.names() == []
+        project.environment |= project.cloud.environment
+        project.destroy()
+        assert project.cloud.names() == []
+
+
+def test_settings_that_format_1_failed_to_apply_are_not_taken_for_applied(tmp_path, format_one):
+    with rental(tmp_path, "runpod", format_one) as project:
+        project.configure(hardware="A40")
+        project.up()
+        project.configure(engineArgs="--temp 0.25")
+        project.cloud.sold_out = {"NVIDIA A40"}
+        project.up(fails=True)
+        project.cloud.sold_out = set()
+        project.use(None)
+        project.up()
+        assert project.cloud.engine_of(project.sole_machine()).command[-2:] == ["--temp", "0.25"]
