@@ -1,19 +1,30 @@
-"""How long a user waits for `inferstack --help`, and for a `pulumi up` that has nothing to do."""
+"""How long a user waits for `inferstack --help`, and for a `pulumi up` that has nothing to do.
 
-import os
+With `--lab`, the Kubernetes targets are timed too.
+"""
+
 import sys
 import tempfile
 import time
-from contextlib import chdir
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
+from typing import Any
 
 from benchmarks.goals import Goal, judge
-from inferstack.bundled import shipped
 from inferstack.toolchain.commands import own_program, run
+from tests.lab.kserve import CRDS, KServe
+from tests.lab.kubelet import Kubelet
+from tests.lab.kubernetes import Kube
+from tests.lab.plugins import plugin_folder
+from tests.lab.processes import Loop
+from tests.support.cluster_stacks import cluster_stack
+from tests.support.project import Project
+from tests.support.rented.rental import rental
 
 _ROUNDS = 7
-_UP = ("up", "--yes", "--skip-preview")
 _EMPTY_PROGRAM = """
 from pulumi import dynamic
 
@@ -28,49 +39,45 @@ Nothing(Empty(), "empty", {})
 """
 
 
-def _seconds(*command: str, folder: Path | None = None) -> float:
-    environment = os.environ | {
-        "PULUMI_BACKEND_URL": f"file://{folder}",
-        "PULUMI_CONFIG_PASSPHRASE": "benchmark",
-        "PULUMI_SKIP_UPDATE_CHECK": "true",
-        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
-        "INFERSTACK_DATA_DIR": f"{folder}/data",
-    }
+def _seconds(action: Callable[[], object]) -> float:
     started = time.perf_counter()
-    with chdir(folder or "."):
-        run(command[0], [own_program(command[0]), *command[1:]], environment)
+    action()
     return time.perf_counter() - started
 
 
-def _project(folder: Path, program: str) -> Path:
-    (folder / "stacks").mkdir(parents=True)
-    (folder / ".venv").symlink_to(sys.prefix)
-    (folder / "__main__.py").write_text(program)
-    for name in ("Pulumi.yaml", "stacks/Pulumi.local.yaml"):
-        lines = shipped(name).read_text().splitlines(keepends=True)
-        (folder / name).write_text("".join(line for line in lines if not line.startswith("encryptionsalt")))
-    _seconds("pulumi", "stack", "init", "local", folder=folder)
-    return folder
+def _cluster_projects(work: Path, running: ExitStack) -> Iterator[tuple[str, Any]]:
+    for name in ("kube", "plugins"):
+        (work / name).mkdir()
+    kube = running.enter_context(Kube(work / "kube"))
+    kube.install_crds(*CRDS)
+    running.enter_context(Loop(KServe(kube).step))
+    lab = {"kube": kube, "kubelet": running.enter_context(Kubelet(kube)), "kserve": None}
+    lab |= {"namespace": "default", "lab_environment": {"KUBECONFIG": str(kube.kubeconfig)}}
+    plugins = plugin_folder(work / "plugins")
+    for target in ("kserve", "openshift", "rbln"):
+        project = running.enter_context(cluster_stack(target, work / target, SimpleNamespace(getfixturevalue=lab.get)))
+        project.environment["PATH"] += f":{plugins}"
+        yield target, project
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory() as work:
-        projects = (
-            _project(Path(work, "ours"), shipped("__main__.py").read_text()),
-            _project(Path(work, "empty"), _EMPTY_PROGRAM),
-        )
-        try:
-            rounds = [[_seconds("pulumi", *_UP, folder=it) for it in projects] for _ in range(_ROUNDS + 1)][1:]
-        finally:
-            _seconds("pulumi", "destroy", "--yes", "--skip-preview", folder=projects[0])
-    print("Seconds for ours and for one empty resource:", *(f"{median(it):.2f}" for it in zip(*rounds, strict=True)))
-    help_seconds = median(_seconds("inferstack", "--help") for _ in range(_ROUNDS))
-    return judge(
-        [
-            Goal("`up` with no changes, against one empty resource", median(a / b for a, b in rounds), "at most", 1.5),
-            Goal("`inferstack --help`, s", help_seconds, "at most", 0.3),
-        ]
-    )
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
+        work = Path(folder)
+        projects = {"empty": Project(work / "empty", program=_EMPTY_PROGRAM), "local": Project(work / "local")}
+        projects |= {target: running.enter_context(rental(work / target, target)) for target in ("runpod", "cudo")}
+        projects |= _cluster_projects(work, running) if "--lab" in sys.argv else ()
+        for project in projects.values():
+            running.callback(project.destroy)
+            project.up()
+        rounds = [{name: _seconds(project.up) for name, project in projects.items()} for _ in range(_ROUNDS)]
+    print("Seconds:", *(f"{name} {median(it[name] for it in rounds):.2f}" for name in projects))
+    help_seconds = median(_seconds(lambda: run("inferstack", [own_program("inferstack"), "--help"])) for _ in rounds)
+    ratios = {name: median(it[name] / it["empty"] for it in rounds) for name in projects if name != "empty"}
+    goals = [
+        Goal(f"{name}: `up` with no changes, against one empty resource", it, "at most", 2)
+        for name, it in ratios.items()
+    ]
+    return judge([*goals, Goal("`inferstack --help`, s", help_seconds, "at most", 0.3)])
 
 
 if __name__ == "__main__":

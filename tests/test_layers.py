@@ -30,6 +30,7 @@ def test_a_layer_loads_only_what_it_needs(code, forbidden):
     [
         "IdentityProvider", "PlanProvider", "LocalServerProvider", "RentedMachineProvider", "RentedVolumeProvider",
         "KubernetesReadinessProvider", "ImageLeaseProvider", "TeardownGateProvider", "CertificateAuthorityProvider",
+        "KeysProvider", "AccountProvider", "ClusterProvider", "NodePoolProvider", "StrayPoolsProvider",
     ],
 )  # fmt: skip
 def test_every_provider_that_a_state_may_name_still_loads(name):

@@ -34,13 +34,13 @@ COMMANDS = {
 }
 # How many API calls each command makes when nothing goes wrong. A rotation on CUDO is a replacement.
 CALLS = {
-    ("runpod", "first up"): 14,
-    ("runpod", "replacing up"): 17,
-    ("runpod", "rotating up"): 11,
-    ("runpod", "destroy"): 10,
-    ("cudo", "first up"): 10,
-    ("cudo", "replacing up"): 16,
-    ("cudo", "destroy"): 9,
+    ("runpod", "first up"): 21,
+    ("runpod", "replacing up"): 23,
+    ("runpod", "rotating up"): 18,
+    ("runpod", "destroy"): 15,
+    ("cudo", "first up"): 14,
+    ("cudo", "replacing up"): 18,
+    ("cudo", "destroy"): 13,
 }
 # A replacement repeats the calls of a first up and a destroy, so it meets only the troubles that end a command.
 MATRIX = [

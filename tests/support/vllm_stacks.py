@@ -66,4 +66,4 @@ def rbln_service(workload, image):
 
 
 def rbln_job(workload, image, token_secret, earlier=()):
-    return compile_job(workload, job_template(workload), image, token_secret, earlier)
+    return compile_job(workload, {"job": job_template(workload)}, image, token_secret, earlier)

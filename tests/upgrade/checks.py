@@ -15,7 +15,9 @@ NEW_KINDS = {"Keys", "Account", "Cluster", "KeptPool", "StrayPools"}
 
 def assert_nothing_is_replaced(project):
     steps = project.steps()
-    assert [(op, kind) for op, kind in steps if op != "update" and not (op == "create" and kind in NEW_KINDS)] == []
+    assert all(op == "update" or (op == "create" and kind in NEW_KINDS) for op, kind in steps), project.preview(
+        "--diff"
+    )
     return {kind for op, kind in steps if op == "update"}
 
 

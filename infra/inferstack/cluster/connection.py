@@ -143,7 +143,7 @@ class Connection:
         """
         opts = self.opts.merge(depending_on(after)).merge(pulumi.ResourceOptions(**options))
         if self.blind:
-            opts = opts.merge(pulumi.ResourceOptions(ignore_changes=[key for key in FIELDS if key in manifest]))
+            opts = opts.merge(pulumi.ResourceOptions(ignore_changes=list(FIELDS)))
 
         def register(found: tuple[bool, str | None] | None) -> Object:
             is_missing, mark = found or (False, None)

@@ -152,7 +152,8 @@ class InferenceService:
         revision: str | None,
         node_labels: Mapping[str, str] | None,
     ) -> str:
-        change = Change(self._spec, site, self._size, revision, node_labels or {}, self._claim_name)
+        pod = self._deployment.launch["predictors"][site.mode]
+        change = Change(self._spec, site, pod, revision, node_labels or {}, self._claim_name)
         rollout = plan_rollout(cluster, mark, change)
         if rollout.downtime:
             pulumi.log.warn(

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, literal, object_name, owner_labels
+from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, object_name, owner_labels
+from inferstack.cluster.pod import Resources, http_probe, pod_spec, pulled_with, secret_variables, variables
 from inferstack.engines import find_engine
 from inferstack.engines.launch import launch_of
 from inferstack.engines.run import sole_run
@@ -81,15 +82,12 @@ def service_spec(template: Manifest, site: Site, parts: Parts) -> Manifest:
     predictor = deepcopy(template)
     container = predictor["containers"][0]
     container["image"] = parts.image
-    container["env"] += [{"name": _HUB_VARIABLE, "value": literal(parts.hub_endpoint)}] if parts.hub_endpoint else []
-    container["env"] += [
-        {"name": key, "valueFrom": {"secretKeyRef": {"name": parts.secret, "key": key}}} for key in parts.secret_keys
-    ]
+    container["env"] += variables({_HUB_VARIABLE: parts.hub_endpoint} if parts.hub_endpoint else {})
+    container["env"] += secret_variables(parts.secret, parts.secret_keys)
     if parts.claim:
         predictor["volumes"][0] = {"name": "models", "persistentVolumeClaim": {"claimName": parts.claim}}
         predictor["securityContext"] = {"fsGroup": _IMAGE_GROUP}
-    if parts.pull_secrets:
-        predictor["imagePullSecrets"] = [{"name": name} for name in parts.pull_secrets]
+    predictor |= pulled_with(parts.pull_secrets)
     if parts.node_labels and site.allows_selector:
         predictor["nodeSelector"] = dict(parts.node_labels)
     # Knative makes a revision of every change.
@@ -133,25 +131,21 @@ def cache_claim_in(service: Manifest) -> str | None:
 
 
 def _pod(launch: LaunchSpec, size: Size) -> Manifest:
-    return {
-        "containers": [_container(launch, size)],
-        "volumes": [{"name": "models", "emptyDir": {}}, {"name": "scratch", "emptyDir": {}}],
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-    }
+    memory = {"memory": f"{size.memory_mib}Mi"}
+    disk = {"ephemeral-storage": f"{size.disk_mib}Mi"} if size.disk_mib else {}
+    resources = Resources(
+        requests={"cpu": f"{size.millicores_reserved}m", **memory, **disk},
+        limits={"cpu": f"{size.millicores}m", **memory},
+    )
+    volumes = [{"name": "models", "emptyDir": {}}, {"name": "scratch", "emptyDir": {}}]
+    return pod_spec(_container(launch, size), resources, volumes=volumes, automountServiceAccountToken=False)
 
 
 def _container(launch: LaunchSpec, size: Size) -> Manifest:
-    memory = {"memory": f"{size.memory_mib}Mi"}
-    disk = {"ephemeral-storage": f"{size.disk_mib}Mi"} if size.disk_mib else {}
     return {
         "name": CONTAINER,
         "ports": [{"containerPort": PORT, "protocol": "TCP"}],
-        "env": [{"name": LAUNCH_VARIABLE, "value": literal(launch.to_json())}],
-        "resources": {
-            "requests": {"cpu": f"{size.millicores_reserved}m", **memory, **disk},
-            "limits": {"cpu": f"{size.millicores}m", **memory},
-        },
+        "env": variables({LAUNCH_VARIABLE: launch.to_json()}),
         "volumeMounts": [{"name": "models", "mountPath": launch.cache_dir}, {"name": "scratch", "mountPath": "/tmp"}],
         # /health passes only after a real completion.
         "startupProbe": _probe("/health", _PROBE_SECONDS, math.ceil(size.start_seconds / _PROBE_SECONDS)),
@@ -170,12 +164,7 @@ def _container(launch: LaunchSpec, size: Size) -> Manifest:
 
 def _probe(path: str, period: int, failures: int) -> Manifest:
     # A pod at its CPU limit is slow to answer, and must not be killed for that.
-    return {
-        "httpGet": {"path": path, "port": PORT},
-        "periodSeconds": period,
-        "timeoutSeconds": min(period, 10),
-        "failureThreshold": failures,
-    }
+    return http_probe(path, PORT, period, failures, timeoutSeconds=min(period, 10))
 
 
 def _knative(spec: Spec, plan: Plan, size: Size) -> Manifest:

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from inferstack.cluster.client import NODES, PODS, Cluster, RefusedError
-from inferstack.cluster.diagnosis import is_leaving, is_ready
-from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, condition, dig, object_name, selector
-from inferstack.cluster.settings import quantity
+from inferstack.cluster.diagnosis import is_ready
+from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig, object_name, selector
+from inferstack.cluster.room import ACTIVE_PODS, Demand, staying
 from inferstack.inference_service.kinds import INFERENCE_SERVICES, MODE_ANNOTATION, RESTART_ANNOTATION, SERVICE_LABEL
 from inferstack.inference_service.manifests import Site, cache_claim_in, revision_of
 from inferstack.inference_service.settings import ServiceSettings
-from inferstack.inference_service.sizing import Size
 from inferstack.spec import Spec
 
-_QUEUE_PROXY_MILLICORES = 25
+_QUEUE_PROXY = {"cpu": "25m"}
 
 
 @dataclass(frozen=True)
 class Change:
     spec: Spec
     site: Site
-    size: Size
+    # The spec of the new pods.
+    pod: Manifest
     # None where the preview cannot know it, which means that it is new.
     revision: str | None
     node_labels: Mapping[str, str]
@@ -69,34 +69,12 @@ def _lack_of_room(cluster: Cluster, old: list[Manifest], change: Change, shares_
     serving = [pod for pod in old if is_ready(pod)]
     if not serving:
         return None
-    nodes = [node for node in cluster.items(NODES, labels=selector(change.node_labels)) if _takes_pods(node)]
+    demand = Demand.of({**change.pod, "overhead": _QUEUE_PROXY})
+    nodes = [node for node in cluster.items(NODES, labels=selector(change.node_labels)) if demand.is_admitted(node)]
     if shares_volume and {node["metadata"]["name"] for node in nodes} != {pod["spec"]["nodeName"] for pod in serving}:
         return "the cache volume can be mounted on one node at a time"
-    ours = {pod["metadata"]["uid"] for pod in old}
-    active = cluster.items(PODS, fields="status.phase!=Succeeded,status.phase!=Failed")
-    others = [pod for pod in active if pod["metadata"]["uid"] not in ours and not is_leaving(pod)]
+    others = staying(cluster.items(PODS, fields=ACTIVE_PODS), old)
+    beside, instead = (sum(demand.places(node, pods) for node in nodes) for pods in ([*others, *serving], others))
     # A Deployment replaces one pod at a time. Knative starts the whole new revision first.
     needed = max(change.spec.min_replicas, 1) if change.site.mode == "knative" else 1
-    if _places(nodes, [*others, *serving], change.size) < needed <= _places(nodes, others, change.size):
-        return "no node has room for the new pods beside the old ones"
-    return None
-
-
-def _takes_pods(node: Manifest) -> bool:
-    barred = any(taint["effect"] != "PreferNoSchedule" for taint in dig(node, "spec", "taints", default=[]))
-    return condition(node, "Ready").get("status") == "True" and not barred and not dig(node, "spec", "unschedulable")
-
-
-def _places(nodes: list[Manifest], pods: list[Manifest], size: Size) -> int:
-    """How many more of our pods the nodes can hold."""
-    wanted = {"cpu": (size.millicores_reserved + _QUEUE_PROXY_MILLICORES) / 1000, "memory": size.memory_mib * 2**20}
-    total = 0
-    for node in nodes:
-        here = [pod["spec"] for pod in pods if pod["spec"].get("nodeName") == node["metadata"]["name"]]
-        requests = [dig(item, "resources", "requests", default={}) for pod in here for item in pod["containers"]]
-        free = {
-            key: quantity(node["status"]["allocatable"][key]) - sum(quantity(item.get(key, 0)) for item in requests)
-            for key in wanted
-        }
-        total += max(0, min(int(free[key] // wanted[key]) for key in wanted))
-    return total
+    return "no node has room for the new pods beside the old ones" if beside < needed <= instead else None

@@ -4,22 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from inferstack.contract.abilities import Bills
-from inferstack.contract.abilities import KeepsVolume as KeepsVolume
-from inferstack.contract.abilities import Pauses as Pauses
-from inferstack.contract.abilities import QuotesPrices as QuotesPrices
-from inferstack.contract.abilities import ReadsStorage as ReadsStorage
-from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.account import Account
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
-from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
 from inferstack.inference_service.target import ServiceTarget
-from inferstack.models.reference import LocalModel as LocalModel
-from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import PriceList, Terms
-from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
 from inferstack.targets.civo.hardware import HARDWARE, PRICES
 from inferstack.targets.civo.rules import check, consequences

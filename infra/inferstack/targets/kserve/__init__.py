@@ -3,22 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from inferstack.contract.abilities import KeepsVolume as KeepsVolume
-from inferstack.contract.abilities import Pauses as Pauses
-from inferstack.contract.abilities import QuotesPrices as QuotesPrices
-from inferstack.contract.abilities import ReadsStorage as ReadsStorage
-from inferstack.contract.abilities import Scales as Scales
-from inferstack.contract.abilities import Sweeps as Sweeps
 from inferstack.contract.operations import Operations
-from inferstack.contract.target import Planned as Planned
-from inferstack.contract.target import Target as Target
-from inferstack.errors import Problem as Problem
 from inferstack.inference_service.target import ServiceTarget
-from inferstack.models.reference import LocalModel as LocalModel
-from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms
-from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
 from inferstack.targets.kserve.hardware import pod
 from inferstack.targets.kserve.settings import KserveSettings

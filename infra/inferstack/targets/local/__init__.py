@@ -4,17 +4,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, Sweeps
-from inferstack.contract.abilities import KeepsVolume as KeepsVolume
-from inferstack.contract.abilities import QuotesPrices as QuotesPrices
-from inferstack.contract.abilities import Scales as Scales
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned, Target
-from inferstack.errors import Problem as Problem
 from inferstack.models.reference import LocalModel
-from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.offer import Hardware
-from inferstack.planning.terms import Terms as Terms
 from inferstack.records import Json
 from inferstack.spec import Reach, Spec
 from inferstack.targets.local.settings import LocalSettings

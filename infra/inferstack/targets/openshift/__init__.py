@@ -4,18 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from inferstack.cluster.target import ClusterTarget
-from inferstack.contract.abilities import KeepsVolume as KeepsVolume
-from inferstack.contract.abilities import Pauses as Pauses
-from inferstack.contract.abilities import QuotesPrices as QuotesPrices
 from inferstack.contract.abilities import ReadsStorage
-from inferstack.contract.abilities import Scales as Scales
-from inferstack.contract.abilities import Sweeps as Sweeps
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
-from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
-from inferstack.models.reference import LocalModel as LocalModel
 from inferstack.models.reference import StoredModel
 from inferstack.planning.offer import Hardware
 from inferstack.records import Json

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 from copy import deepcopy
 
-from inferstack.cluster.names import Manifest, literal, object_name
+from inferstack.cluster.names import Manifest, object_name
+from inferstack.cluster.pod import Resources, http_probe, pod_spec, pulled_with, variables
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Planned
 from inferstack.engines import find_engine
@@ -85,9 +86,9 @@ def inference_service(spec: Spec, launch: Manifest, download_secrets: Sequence[s
     }
 
 
-def revision_of(pod_spec: Manifest) -> str | None:
-    variables = (item for container in pod_spec.get("containers", ()) for item in container.get("env", ()))
-    return next((item.get("value") for item in variables if item["name"] == REVISION_VARIABLE), None)
+def revision_of(pod: Manifest) -> str | None:
+    found = (item for container in pod.get("containers", ()) for item in container.get("env", ()))
+    return next((item.get("value") for item in found if item["name"] == REVISION_VARIABLE), None)
 
 
 def uses_scheduler(spec: Spec) -> bool:
@@ -129,31 +130,25 @@ def _pod(spec: Spec, facts: ModelFacts, plan: Plan) -> Manifest:
     engine, run = find_engine(plan.engine), sole_run(spec, facts, plan)
     # The template hands this variable to the shell's `eval`. Container `args` would replace 3.2's whole script.
     arguments = shlex.join(engine.arguments(run))
-    variables = {**_ANY_UID, **engine.environment(run), _ARGUMENTS_VARIABLE: arguments}
+    texts = {**_ANY_UID, **engine.environment(run), _ARGUMENTS_VARIABLE: arguments}
+    failures = 6 * max(block.timeout_minutes or 0, TIMEOUT_MINUTES)
     container: Manifest = {
         "name": CONTAINER,
-        "env": [{"name": name, "value": _outside_template(literal(value))} for name, value in variables.items()],
-        "resources": {
-            "requests": {"cpu": block.cpu_request or block.cpus, "memory": block.memory_request or block.memory},
-            "limits": {"cpu": block.cpus, "memory": block.memory},
-        },
+        "env": variables(texts, _outside_template),
         # Given whole, since 3.2 and 3.3 have none and would restart a model that loads for over 150 s.
-        "startupProbe": {
-            "httpGet": {"path": engine.health_route, "port": PORT, "scheme": "HTTPS"},
-            "periodSeconds": 10,
-            "failureThreshold": 6 * max(block.timeout_minutes or 0, TIMEOUT_MINUTES),
-        },
+        "startupProbe": http_probe(engine.health_route, PORT, 10, failures, "HTTPS"),
     }
-    # With links, a Service named vllm would set VLLM_PORT to a URL, and vLLM would not start.
-    pod: Manifest = {"containers": [container], "enableServiceLinks": False}
+    fields = pulled_with([block.pull_secret])
     if block.image:
         container["image"] = block.image
     elif not block.accelerator_config:
         container["image"] = CPU_IMAGE
-        pod["nodeSelector"] = {"kubernetes.io/arch": "amd64"}
-    if block.pull_secret:
-        pod["imagePullSecrets"] = [{"name": block.pull_secret}]
-    return pod
+        fields["nodeSelector"] = {"kubernetes.io/arch": "amd64"}
+    resources = Resources(
+        requests={"cpu": block.cpu_request or block.cpus, "memory": block.memory_request or block.memory},
+        limits={"cpu": block.cpus, "memory": block.memory},
+    )
+    return pod_spec(container, resources, **fields)
 
 
 def _outside_template(text: str) -> str:

@@ -6,18 +6,10 @@ from typing import TYPE_CHECKING, Any
 from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
 from inferstack.contract.abilities import KeepsVolume
-from inferstack.contract.abilities import Pauses as Pauses
-from inferstack.contract.abilities import QuotesPrices as QuotesPrices
-from inferstack.contract.abilities import ReadsStorage as ReadsStorage
-from inferstack.contract.abilities import Scales as Scales
-from inferstack.contract.abilities import Sweeps as Sweeps
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
-from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
-from inferstack.models.reference import LocalModel as LocalModel
-from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms
 from inferstack.records import Json

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from copy import deepcopy
 
-from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, literal
-from inferstack.records import digest
+from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig
+from inferstack.cluster.pod import Resources, secret_variables, variables
+from inferstack.records import Json, digest
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, VOLUME_PATH, Image, Workload, pod_template
 from inferstack_serving.ray_serve.compilation import COMPILATION_VARIABLE, VOLUME_VARIABLE
 
@@ -15,16 +16,15 @@ _FOR_DOWNLOAD = re.compile(r"HF_ENDPOINT|(HTTPS?|NO)_PROXY", re.IGNORECASE)
 
 
 def compile_job(
-    workload: Workload, template: Manifest, image: Image, token_secret: str | None, earlier: Sequence[Manifest] = ()
+    workload: Workload, launch: Json, image: Image, token_secret: str | None, earlier: Sequence[Manifest] = ()
 ) -> Manifest:
     """`earlier` are this endpoint's Jobs in the cluster. A failed one cannot restart, so it gets a successor."""
-    spec = deepcopy(template)
+    spec = deepcopy(launch["job"])
     image.put_in(spec["template"])
     container = spec["template"]["spec"]["containers"][0]
     if token_secret:
-        source = {"secretKeyRef": {"name": token_secret, "key": "HF_TOKEN"}}
-        container["env"].append({"name": "HF_TOKEN", "valueFrom": source})
-    revision = digest(spec)
+        container["env"] += secret_variables(token_secret, ["HF_TOKEN"])
+    revision = launch.get("jobRevisions", {}).get(digest(spec), digest(spec))
     chip = digest([workload.claim_name, workload.family.name])
     same = [job for job in earlier if _label(job, REVISION_LABEL) == revision]
     current = next((job for job in same if not has_ended(job, "Failed")), None)
@@ -61,14 +61,12 @@ def job_template(workload: Workload) -> Manifest:
     block = workload.block
     texts = {COMPILATION_VARIABLE: workload.compilation.to_json(), VOLUME_VARIABLE: VOLUME_PATH}
     texts |= {name: value for name, value in workload.spec.engine_env.items() if _FOR_DOWNLOAD.fullmatch(name)}
-    variables: list[Manifest] = [{"name": name, "value": literal(text)} for name, text in texts.items()]
     container = {
         "name": "compile",
         "command": ["python3", "-m", "inferstack_serving.ray_serve.compile"],
-        "env": variables,
+        "env": variables(texts),
     }
-    limits = {"cpu": block.cpus, "memory": block.compile_memory or block.memory}
-    template = pod_template(container, limits, {})
+    template = pod_template(container, Resources.fixed(block.cpus, block.compile_memory or block.memory), {})
     pod = workload.with_volume(template, read_only=False)["spec"]
     pod |= {"restartPolicy": "Never", "automountServiceAccountToken": False}
     if not block.shared_volume:

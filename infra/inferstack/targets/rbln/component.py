@@ -58,7 +58,7 @@ def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], cl
         placer.namespace,
     )
     parts = pulumi.Output.all(image, token.object_name if token else None, earlier)
-    rendered = pulumi.Output.unsecret(parts).apply(lambda it: compile_job(workload, deployment.launch["job"], *it))
+    rendered = pulumi.Output.unsecret(parts).apply(lambda it: compile_job(workload, deployment.launch, *it))
     manifest = {"apiVersion": JOBS.api_version, "kind": "Job", "metadata": rendered["metadata"]}
     job = placer.place("compile", {**manifest, "spec": deployment.guarded(rendered["spec"])}, [claim])
     seconds = 60 * workload.block.compile_timeout_minutes + _WAIT_MARGIN_SECONDS

@@ -5,6 +5,7 @@ from copy import deepcopy
 import yaml
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest
+from inferstack.cluster.pod import Resources, device_tolerations, variables
 from inferstack.records import digest
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload, pod_template
 from inferstack_serving.ray_serve.arguments import DEPLOYMENT, LOG_VARIABLE, RESOURCE, Arguments
@@ -80,32 +81,31 @@ def pod_templates(spec: Manifest) -> list[Manifest]:
 def _ray_variables(workload: Workload) -> list[Manifest]:
     # Left unset, Ray 2.61 does not start without a token, which KubeRay 1.5.0 can neither make nor send.
     mode = "token" if workload.block.ray_token else "disabled"
-    return [{"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}, {"name": "RAY_AUTH_MODE", "value": mode}]
+    return variables({"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": mode})
 
 
-def _template(workload: Workload, role: str, container: Manifest, limits: dict[str, str]) -> Manifest:
-    variables = [*_ray_variables(workload), *container.get("env", ())]
+def _template(workload: Workload, role: str, container: Manifest, resources: Resources) -> Manifest:
+    env = [*_ray_variables(workload), *container.get("env", ())]
     labels = {ENDPOINT_LABEL: workload.name, ROLE_LABEL: role}
-    return pod_template({**container, "name": f"ray-{role}", "env": variables}, limits, labels)
+    return pod_template({**container, "name": f"ray-{role}", "env": env}, resources, labels)
 
 
 def _head(workload: Workload) -> Manifest:
     ports = {"gcs": 6379, "dashboard": _DASHBOARD_PORT, "serve": SERVE_PORT}
     container = {"ports": [{"name": name, "containerPort": port} for name, port in ports.items()]}
-    template = _template(workload, "head", container, {"cpu": "2", "memory": "8Gi"})
-    template["spec"]["tolerations"] = [{"key": workload.resource, "operator": "Exists"}]
+    template = _template(workload, "head", container, Resources.fixed("2", "8Gi"))
+    template["spec"]["tolerations"] = device_tolerations([workload.resource])
     return {"serviceType": "ClusterIP", "rayStartParams": {"num-cpus": "0"}, "template": template}
 
 
 def _workers(workload: Workload) -> Manifest:
-    block, devices = workload.block, workload.compilation.devices
+    devices = workload.compilation.devices
     container = {
         # Ray keeps an actor's output in files. This is the container's own, which `kubectl logs` shows.
-        "env": [{"name": LOG_VARIABLE, "value": "/proc/1/fd/1"}],
+        "env": variables({LOG_VARIABLE: "/proc/1/fd/1"}),
         "volumeMounts": [{"name": "keys", "mountPath": _KEY_PATH, "readOnly": True}],
     }
-    limits = {"cpu": block.cpus, "memory": block.memory, workload.resource: str(devices)}
-    template = _template(workload, "worker", container, limits)
+    template = _template(workload, "worker", container, workload.worker_resources)
     template["spec"]["automountServiceAccountToken"] = False
     if workload.spec.auth:
         template["spec"]["volumes"] = [{"name": "keys", "secret": {"secretName": workload.keys_name}}]

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from inferstack.cluster.client import CLAIMS, JOBS, NODES, PODS, SECRETS, Cluster, Kind
-from inferstack.cluster.diagnosis import is_leaving, is_ready
+from inferstack.cluster.diagnosis import is_ready
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig
+from inferstack.cluster.pod import pod_spec
 from inferstack.cluster.prerequisites import TUNNEL, Need, missing, require, taken
+from inferstack.cluster.room import ACTIVE_PODS, Demand, allocatable, staying
 from inferstack.targets.rbln.ray_service import APPLICATION, ROLE_LABEL
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Workload
 
@@ -29,19 +31,19 @@ def survey(cluster: Cluster, namespace: str, deployment_id: str | None, workload
         *taken(cluster, RAY_SERVICES, namespace, workload.name, deployment_id),
     ]
     nodes = None if workload.spec.paused else cluster.visible(NODES)
-    offered = {name for node in nodes or () for name in _allocatable(node) if name.startswith("rebellions.ai/")}
+    offered = {name for node in nodes or () for name in _npus(node)}
     lacks = [] if nodes is None else list(_lacks(workload, nodes, offered))
     # With no NPU in sight, a node pool may be about to grow from zero.
     if offered and workload.spec.fit_check == "error":
         problems += lacks
     require(cluster, problems)
-    return lacks
+    return lacks + _barred(workload, nodes or [])
 
 
 def _lacks(workload: Workload, nodes: list[Manifest], offered: set[str]) -> Iterator[str]:
     resource, devices = workload.resource, workload.compilation.devices
-    counts = [int(_allocatable(node).get(resource, 0)) for node in nodes]
-    places = _places(workload, counts)
+    counts = [int(allocatable(node, resource)) for node in nodes]
+    places = _places(workload, [count // devices for count in counts])
     if not any(counts) and offered:
         yield f"No node offers {resource}, only {', '.join(sorted(offered))}. Set rbln.resourceName, or hardware."
     elif not any(counts):
@@ -75,7 +77,7 @@ def _reason_to_stop(cluster: Cluster, namespace: str, workload: Workload) -> str
     serving = [pod for pod in workers if is_ready(pod)]
     if not serving:
         return None
-    nodes, pods = cluster.visible(NODES), cluster.visible(PODS, fields="status.phase!=Succeeded,status.phase!=Failed")
+    nodes, pods = cluster.visible(NODES), cluster.visible(PODS, fields=ACTIVE_PODS)
     if nodes is None or pods is None:
         return (
             "you may not list all nodes and pods, so no NPU is known to be free (set rbln.update to surge if some are)"
@@ -83,26 +85,30 @@ def _reason_to_stop(cluster: Cluster, namespace: str, workload: Workload) -> str
     if not workload.block.shared_volume:
         nodes = [node for node in nodes if node["metadata"]["name"] == serving[0]["spec"]["nodeName"]]
     # KubeRay removes the workers of an update that failed.
-    stranded = {pod["metadata"]["uid"] for pod in workers if not is_ready(pod)}
-    holders = [pod for pod in pods if pod["metadata"]["uid"] not in stranded and not is_leaving(pod)]
-    free = [_free(node, holders, workload.resource) for node in nodes]
-    if _places(workload, free) < max(1, workload.spec.min_replicas):
-        return f"too few of {workload.resource} are free to start the new replicas beside the old"
+    holders = staying(pods, [pod for pod in workers if not is_ready(pod)])
+    demand = _demand(workload)
+    if _places(workload, [demand.places(node, holders) for node in nodes]) < max(1, workload.spec.min_replicas):
+        return f"too few of {workload.resource} are free, with cores and memory, to start new replicas beside the old"
     return None
 
 
-def _free(node: Manifest, pods: list[Manifest], resource: str) -> int:
-    if dig(node, "spec", "unschedulable"):
-        return 0
-    here = (pod["spec"] for pod in pods if pod["spec"].get("nodeName") == node["metadata"]["name"])
-    held = sum(int(dig(item, "resources", "limits", resource, default=0)) for pod in here for item in pod["containers"])
-    return max(0, int(_allocatable(node).get(resource, 0)) - held)
+def _demand(workload: Workload) -> Demand:
+    return Demand.of(pod_spec({}, workload.worker_resources))
 
 
-def _places(workload: Workload, counts: list[int]) -> int:
-    each = [count // workload.compilation.devices for count in counts]
-    return sum(each) if workload.block.shared_volume else max(each, default=0)
+def _places(workload: Workload, each_node: list[int]) -> int:
+    return sum(each_node) if workload.block.shared_volume else max(each_node, default=0)
 
 
-def _allocatable(node: Manifest) -> dict[str, str]:
-    return {name: count for name, count in dig(node, "status", "allocatable", default={}).items() if count != "0"}
+def _barred(workload: Workload, nodes: list[Manifest]) -> list[str]:
+    """Only a warning: a taint may pass, and it does not stop what already runs."""
+    taints = [_demand(workload).barring_taints(node) for node in nodes if allocatable(node, workload.resource)]
+    if not taints or not all(taints):
+        return []
+    names = ", ".join(sorted(set().union(*taints)))
+    return [f"Every node with {workload.resource} has a taint that keeps new replicas off ({names}). Remove it."]
+
+
+def _npus(node: Manifest) -> Iterator[str]:
+    names = dig(node, "status", "allocatable", default={})
+    return (name for name in names if name.startswith("rebellions.ai/") and allocatable(node, name))

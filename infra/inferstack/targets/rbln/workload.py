@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from inferstack.cluster.names import Manifest, object_name
+from inferstack.cluster.pod import Resources, device_tolerations, pod_spec, pulled_with
 from inferstack.engines.launch import launch_of
 from inferstack.engines.run import sole_run
 from inferstack.errors import InferstackError, Problem, SettingsError
@@ -50,6 +51,10 @@ class Workload:
     def keys_name(self) -> str:
         return f"{self.name}-keys"
 
+    @property
+    def worker_resources(self) -> Resources:
+        return Resources.fixed(self.block.cpus, self.block.memory, {self.resource: self.compilation.devices})
+
     def claim(self) -> Manifest:
         spec = {
             "accessModes": ["ReadWriteMany" if self.block.shared_volume else "ReadWriteOnce"],
@@ -68,7 +73,7 @@ class Workload:
         )
         mount = {"name": "models", "mountPath": VOLUME_PATH, "readOnly": read_only}
         pod["containers"][0].setdefault("volumeMounts", []).append(mount)
-        pod["tolerations"] = [{"key": self.resource, "operator": "Exists"}]
+        pod["tolerations"] = device_tolerations([self.resource])
         template["metadata"]["labels"] |= labels
         if not self.block.shared_volume:
             # On a second node the pod would wait for the volume for ever, and look as if it were starting.
@@ -121,8 +126,7 @@ class Image:
 
     def put_in(self, template: Manifest) -> None:
         template["spec"]["containers"][0]["image"] = self.reference
-        if self.pull_secrets:
-            template["spec"]["imagePullSecrets"] = [{"name": name} for name in self.pull_secrets]
+        template["spec"] |= pulled_with(self.pull_secrets)
 
 
 def take_image_out(template: Manifest) -> str:
@@ -130,11 +134,6 @@ def take_image_out(template: Manifest) -> str:
     return str(template["spec"]["containers"][0].pop("image"))
 
 
-def pod_template(container: Manifest, limits: dict[str, str], labels: dict[str, str]) -> Manifest:
-    whole = {
-        **container,
-        "resources": {"requests": dict(limits), "limits": dict(limits)},
-        "securityContext": {"allowPrivilegeEscalation": False},
-    }
-    # With links, a Service named vllm would set VLLM_PORT to a URL.
-    return {"metadata": {"labels": dict(labels)}, "spec": {"containers": [whole], "enableServiceLinks": False}}
+def pod_template(container: Manifest, resources: Resources, labels: dict[str, str]) -> Manifest:
+    whole = {**container, "securityContext": {"allowPrivilegeEscalation": False}}
+    return {"metadata": {"labels": dict(labels)}, "spec": pod_spec(whole, resources)}

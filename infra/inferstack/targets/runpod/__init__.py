@@ -4,23 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from inferstack.contract.abilities import KeepsVolume
-from inferstack.contract.abilities import Pauses as Pauses
-from inferstack.contract.abilities import QuotesPrices as QuotesPrices
-from inferstack.contract.abilities import ReadsStorage as ReadsStorage
-from inferstack.contract.abilities import Scales as Scales
-from inferstack.contract.abilities import Sweeps as Sweeps
 from inferstack.contract.launch import Draft
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
-from inferstack.contract.target import Target as Target
 from inferstack.errors import Problem
-from inferstack.models.reference import LocalModel as LocalModel
-from inferstack.models.reference import StoredModel as StoredModel
 from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import PriceList, Terms
 from inferstack.records import Json
 from inferstack.rented.target import RentedTarget
-from inferstack.spec import Reach as Reach
 from inferstack.spec import Spec
 from inferstack.targets.runpod.hardware import HARDWARE, price_list
 from inferstack.targets.runpod.settings import RunpodSettings, check, consequences, terms
