@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The local stack needs none of the provider plugins that Pulumi would download.
 PULUMI := PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true PULUMI_SKIP_UPDATE_CHECK=true $(BIN)/pulumi
 
-.PHONY: up down setup test test-lab lint bench soak lock
+.PHONY: up down setup test-quick test test-lab stateful lint bench soak lock
 
 up: setup
 	@$(BIN)/python -m inferstack.cli.local_engine
@@ -24,12 +24,18 @@ setup: .venv/installed
 	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
+test-quick: .venv/installed
+	$(BIN)/pytest -q -m "not lab and not slow"
+
 test: setup
 	$(BIN)/pytest -m "not lab"
 
 test-lab: setup
 	$(BIN)/python -m tests.lab.plugins
 	$(BIN)/pytest -m lab
+
+stateful: setup
+	$(BIN)/python -m tests.stateful 10000
 
 lint: .venv/installed
 	$(BIN)/ruff check .

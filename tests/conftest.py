@@ -19,3 +19,19 @@ def llama_server():
 def gguf_model():
     """SmolLM2 135M as Q4_K_M. Read it, never change it."""
     return small_gguf()
+
+
+# What `make test-quick` leaves out, beside the lab and all that needs the engine or a model.
+_SLOW_FILES = (
+    "cli/test_day_two.py", "planning/test_independence.py", "rented/test_container.py", "rented/test_fault_matrix.py",
+    "rented/test_machine.py", "rented/test_truth.py", "review/", "serving/ray_serve/test_compile.py", "stateful/",
+    "targets/local/", "targets/test_new_target.py", "test_package.py", "test_sharing.py",
+    "toolchain/test_converter.py", "upgrade/",
+)  # fmt: skip
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needs_engine = {"llama_server", "gguf_model"} & set(item.fixturenames)
+        if needs_engine or item.nodeid.removeprefix("tests/").startswith(_SLOW_FILES):
+            item.add_marker(pytest.mark.slow)

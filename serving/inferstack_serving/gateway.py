@@ -98,7 +98,8 @@ class Gateway:
                     engine.slots.release(slot)
                     if not isinstance(error, aiohttp.ClientError):
                         raise
-                    if not isinstance(error, aiohttp.ClientConnectorError):
+                    # A Unix socket is reset if its request was never read, and only closed if it was.
+                    if not isinstance(error, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError):
                         raise engine_stopped() from None
             await asyncio.sleep(0.05)
         raise Refusal(503, "The model is loading. Try again shortly.", "model_loading")

@@ -58,6 +58,10 @@ def test_a_plain_up_mends_what_was_deleted_or_edited_by_hand(project, target, ku
     assert [it["spec"] for it in listed(WORKLOADS[target])] == [workload["spec"]]
     project.up("--expect-no-changes")
 
+    kube.merge(workload, {"spec": edit})
+    project.configure(context=2048)
+    project.up()
+
     project.environment["KUBECONFIG"] += ".absent"
     assert "Not checked" in project.preview("--expect-no-changes")
     assert "No kubeconfig was found" in project.up(fails=True)

@@ -15,15 +15,13 @@ from inferstack.cluster.client import CLAIMS, Cluster, Kind
 from inferstack.cluster.custody import CustodyRecord
 from inferstack.cluster.diagnosis import is_leaving
 from inferstack.cluster.names import Manifest, dig
-from inferstack.cluster.placed import FIELDS, Object, Placed, depending_on
+from inferstack.cluster.placed import FIELDS, FORCE_ANNOTATION, MADE_ANNOTATION, Object, Placed, depending_on
 from inferstack.cluster.settings import ClusterSettings
 from inferstack.contract.deployment import Deployment
 from inferstack.errors import InferstackError
 from inferstack.records import digest
 
 Value = TypeVar("Value")
-# A new value makes Pulumi create an object again that its state still holds.
-_MADE_ANNOTATION = "inferstack/made"
 
 
 def if_known(value: pulumi.Input[Any]) -> pulumi.Output[Any]:
@@ -95,6 +93,8 @@ class Connection:
             delete_unreachable=False,
             # A killed run leaves objects that the state never heard of. The survey refuses those of others.
             upsert_existing_objects=True,
+            # Else a field that was edited by hand would stop every update of its object.
+            enable_patch_force=True,
             opts=deployment.opts.merge(pulumi.ResourceOptions(depends_on=[custody], ignore_changes=ignored)),
         )
         self.opts = deployment.opts.merge(pulumi.ResourceOptions(provider=self.provider, depends_on=[custody]))
@@ -150,7 +150,7 @@ class Connection:
             marked = pulumi.Output.from_input(manifest["metadata"]).apply(lambda it: _annotated(it, mark))
             # Pulumi's provider cannot update what is gone. The name stays, so the old one is "deleted" first.
             again = pulumi.ResourceOptions(
-                replace_on_changes=[f'metadata.annotations["{_MADE_ANNOTATION}"]'], delete_before_replace=True
+                replace_on_changes=[f'metadata.annotations["{MADE_ANNOTATION}"]'], delete_before_replace=True
             )
             whole = {**manifest, "metadata": marked} if mark else manifest
             return Object(name, whole, opts.merge(again) if is_missing else opts)
@@ -181,17 +181,18 @@ class Connection:
 
 
 def _annotated(metadata: Manifest, mark: str | None) -> Manifest:
-    return {**metadata, "annotations": {**(metadata.get("annotations") or {}), _MADE_ANNOTATION: mark}}
+    own = {MADE_ANNOTATION: mark, FORCE_ANNOTATION: "true"}
+    return {**metadata, "annotations": {**(metadata.get("annotations") or {}), **own}}
 
 
 def _presence(
     kind: Kind, cluster: Cluster, _namespace: str, _id: str | None, metadata: Manifest | None
 ) -> tuple[bool, str | None]:
-    """Whether the object is missing, and the value of `_MADE_ANNOTATION`."""
+    """Whether the object is missing, and the value of `MADE_ANNOTATION`."""
     if not metadata or not metadata.get("name") or not metadata.get("namespace"):
         return False, None
     live = cluster.get(kind, metadata["namespace"], metadata["name"])
     # A claim that is being deleted waits for its pods, and so would its replacement.
     if live is None or (is_leaving(live) and kind != CLAIMS):
         return True, secrets.token_hex(4)
-    return False, dig(live, "metadata", "annotations", _MADE_ANNOTATION)
+    return False, dig(live, "metadata", "annotations", MADE_ANNOTATION)

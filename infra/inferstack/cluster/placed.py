@@ -9,6 +9,11 @@ from inferstack.cluster.names import Manifest
 from inferstack.cluster.objects import Declared
 
 FIELDS = ("metadata", "spec", "type", "immutable", "data", "stringData", "rules", "roleRef", "subjects")
+# A new value makes Pulumi create an object again that its state still holds.
+MADE_ANNOTATION = "inferstack/made"
+# For a provider plugin that has no such option of its own.
+FORCE_ANNOTATION = "pulumi.com/patchForce"
+_ADDED_ANNOTATIONS = (MADE_ANNOTATION, FORCE_ANNOTATION, "pulumi.com/autonamed")
 _PULUMI = "pulumi-kubernetes"
 
 
@@ -47,7 +52,7 @@ def depending_on(before: Sequence[pulumi.Resource | Placed]) -> pulumi.ResourceO
 
 def _declared(manifest: Manifest, made: Manifest) -> dict[str, Any]:
     managers = (entry["manager"] for entry in made.get("managedFields", ()))
-    own = {key: value for key, value in made.get("annotations", {}).items() if key == "pulumi.com/autonamed"}
+    own = {key: value for key, value in made.get("annotations", {}).items() if key in _ADDED_ANNOTATIONS}
     given = manifest["metadata"]
     metadata = {**given, "name": made["name"], "annotations": {**(given.get("annotations") or {}), **own}}
     manager = next((name for name in managers if name.startswith(_PULUMI)), _PULUMI)
