@@ -1,7 +1,7 @@
 """Compares a cluster's objects with those that the state declares. Pulumi's provider does that only in a refresh."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from inferstack.cluster.client import CLAIMS, JOBS, SECRETS, SERVICES, Cluster, Kind
@@ -85,6 +85,14 @@ def strays(
 def sweep(cluster: Cluster, namespace: str, deployment_id: str, workloads: Sequence[Kind]) -> None:
     for kind, name in _marked(cluster, namespace, deployment_id, (*workloads, *_BILLING, *_FREE)):
         cluster.delete(kind, namespace, name)
+
+
+def remove_pod_owners(
+    cluster: Cluster, namespace: str, deployment_id: str, workloads: Sequence[Kind], but: Collection[str]
+) -> None:
+    for kind, name in _marked(cluster, namespace, deployment_id, (*workloads, JOBS)):
+        if name not in but:
+            cluster.delete(kind, namespace, name)
 
 
 def _marked(cluster: Cluster, namespace: str, deployment_id: str, kinds: Iterable[Kind]) -> Iterator[tuple[Kind, str]]:

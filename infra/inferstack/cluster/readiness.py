@@ -15,7 +15,7 @@ from inferstack.cluster.client import PODS, Cluster, Kind
 from inferstack.cluster.custody import Whereabouts
 from inferstack.cluster.diagnosis import is_leaving
 from inferstack.cluster.names import Manifest, dig
-from inferstack.cluster.objects import Declared, differences, restore, strays
+from inferstack.cluster.objects import Declared, differences, remove_pod_owners, restore, strays
 from inferstack.cluster.target import ClusterTarget
 from inferstack.cluster.waiting import Ready, Verdict, Waiting, Watch, wait
 from inferstack.contract.account import is_trusted
@@ -91,10 +91,17 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
 
     def delete(self, _id: str, props: Properties) -> None:
         """It goes before the objects, which Pulumi's provider would not find in another cluster, and so forget."""
-        if ReadinessState.read(props).format >= FORMAT:
-            old = Whereabouts.read(props)
-            if _place(old) not in this_run.declared and not is_trusted(old.deployment_id):
-                old.cluster()
+        state = ReadinessState.read(props)
+        if state.format < FORMAT:
+            return
+        old = Whereabouts.read(props)
+        if _place(old) in this_run.declared or is_trusted(old.deployment_id):
+            return
+        cluster = old.cluster()
+        if state.versions:
+            # The pods of a killed run would hold on to a claim, and Pulumi would wait for it in vain.
+            known = {name.partition(" ")[2] for name in state.versions}
+            remove_pod_owners(cluster, old.namespace, old.deployment_id, old.workload_kinds, but=known)
 
     def _troubles(self, old: ReadinessState, new: ReadinessInputs) -> list[str]:
         cluster = new.cluster()

@@ -105,6 +105,9 @@ class Container(Process):
         storage.mkdir(parents=True, exist_ok=True)
         # There is no GPU here.
         command = ["none" if re.fullmatch(r"CUDA0(,CUDA\d)*", word) else word for word in command]
+        if "--n-gpu-layers" in command:
+            place = command.index("--n-gpu-layers")
+            del command[place : place + 2]
         words = {"0.0.0.0": "127.0.0.1", "8000": self.port, **words}
 
         def here(text):
