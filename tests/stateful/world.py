@@ -86,7 +86,7 @@ class World:
         """What two engines must agree on."""
         cloud, wrong_key = self.cloud, self.next_key
         excused = self.next_fault or self.next_kill is not None or wrong_key or cloud.sold_out or self.bad_hosts
-        must_stay = self._would_stay() and self.machine
+        must_stay = self._would_stay(command) and self.machine
         billed = [*cloud.machines, *getattr(cloud, "volumes", ())]
         held = [it for it in billed if it in self.engine.state_text()] if wrong_key else []
         environment = {**cloud.environment, **(wrong_key or {}), "HF_HUB_OFFLINE": "1"}
@@ -153,13 +153,13 @@ class World:
         require(gpu in allowed, "on hardware that is not listed")
         require(len(record.get("ports") or record["rules"][1:]) == 1, "more ports are open")
 
-    def _would_stay(self):
+    def _would_stay(self, command):
         """Whether the settings still allow the machine of the last good `up`, as it is."""
         old, new = self.deployed, self.settings
         if not old or self.machine not in self.cloud.machines or new.get("paused"):
             return False
-        # RunPod can give a pod other keys, unless its host fails at the restart.
-        if self._has_other_keys() and (self.target == "cudo" or self.bad_hosts):
+        # RunPod can give a pod other keys, unless its host fails at the restart or the user asks for another.
+        if self._has_other_keys() and (self.target == "cudo" or self.bad_hosts or command == "replacing up"):
             return False
         record = self.cloud.machines[self.machine]
         gpu = record.get("gpuModel") or record["gpu"]["id"]
