@@ -20,7 +20,8 @@ KNOWN_SYMPTOMS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", range(10))
+# The last two replace a machine whose engine has died.
+@pytest.mark.parametrize("seed", [*range(10), 184, 229])
 def test_the_rule_holds(seed):
     assert any(succeeded for _, succeeded, *_ in play(*sequence(seed, 40), InProcess()))
 

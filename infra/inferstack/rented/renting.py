@@ -11,11 +11,13 @@ from inferstack.api import Refused
 from inferstack.errors import InferstackError
 from inferstack.rented.cloud import Cloud, Machine, NoCapacity, Offer, Order
 from inferstack.rented.start_log import HostFailed
-from inferstack.rented.waiting import Wait
+from inferstack.rented.waiting import Wait, WentQuiet
 
 _REMOVAL_SECONDS = 600
 # More failed hosts than this point to the request, not to the hosts.
 _MOST_FAILED_HOSTS = 3
+# One that is taken over may be loading, or may have died long ago.
+_QUIET_SECONDS = 300
 
 
 def rent(cloud: Cloud, orders: Sequence[Order], wait: Wait, but: Machine | None) -> tuple[Machine, Order]:
@@ -33,9 +35,11 @@ def rent(cloud: Cloud, orders: Sequence[Order], wait: Wait, but: Machine | None)
             price = f" at ${machine.usd_per_hour:.2f} an hour" if machine.usd_per_hour else ""
             passed = f" Passed over: {'; '.join(missed)}." if missed else ""
             pulumi.log.info(f"{'Taking over' if left else 'Rented'} {cloud.kind} {machine.id}: {label}{price}.{passed}")
-            return _ready_or_removed(cloud, machine, order, wait), order
+            return _ready_or_removed(cloud, machine, order, wait, _QUIET_SECONDS if left else None), order
         except NoCapacity as error:
             missed.append(f"{label} ({error})")
+        except WentQuiet as error:
+            pulumi.log.warn(str(error))
         except HostFailed as error:
             failed_hosts += 1
             if failed_hosts == _MOST_FAILED_HOSTS:
@@ -76,10 +80,10 @@ def _check_price(usd_per_hour: float | None, order: Order) -> None:
         raise NoCapacity(f"${usd_per_hour:.2f} an hour is above the limit of ${order.ceiling_usd:.2f}")
 
 
-def _ready_or_removed(cloud: Cloud, machine: Machine, order: Order, wait: Wait) -> Machine:
+def _ready_or_removed(cloud: Cloud, machine: Machine, order: Order, wait: Wait, quiet_seconds: int | None) -> Machine:
     try:
         _check_price(machine.usd_per_hour, order)
-        return wait.until_ready(machine, order)
+        return wait.until_ready(machine, order, quiet_seconds)
     except Exception as error:
         failure = f"The {cloud.kind} {machine.id} did not get ready: {str(error).rstrip('.')}."
         try:
@@ -88,7 +92,7 @@ def _ready_or_removed(cloud: Cloud, machine: Machine, order: Order, wait: Wait) 
             raise InferstackError(f"{failure} {second}{wait.last_lines()}") from None
         if isinstance(error, NoCapacity) or not isinstance(error, InferstackError):
             raise
-        kind = HostFailed if isinstance(error, HostFailed) else InferstackError
+        kind = next((it for it in (HostFailed, WentQuiet) if isinstance(error, it)), InferstackError)
         raise kind(f"{failure} It is removed and bills no more.{wait.last_lines()}") from None
 
 

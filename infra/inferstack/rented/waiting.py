@@ -24,6 +24,10 @@ class StillServing(InferstackError):
     """The machine lives behind a full queue or a wrong DNS record, so another would not help."""
 
 
+class WentQuiet(InferstackError):
+    """It does not answer, and its log stands still."""
+
+
 class _Misdirected(NotYet):
     """The machine answers, and its domain does not lead to it."""
 
@@ -48,9 +52,9 @@ class Wait:
         self._cloud, self._probe, self._minutes = cloud, probe, minutes
         self._log = StartLog(private)
 
-    def until_ready(self, machine: Machine, order: Order) -> Machine:
-        """For a machine that has not served yet."""
-        machine = self._until_answered(machine, order, is_new=True, quiet_seconds=None)
+    def until_ready(self, machine: Machine, order: Order, quiet_seconds: int | None) -> Machine:
+        """For a machine that is not known to have served."""
+        machine = self._until_answered(machine, order, is_new=True, quiet_seconds=quiet_seconds)
         self._read_log(machine, order, 0)
         self._log.check_device()
         return machine
@@ -84,7 +88,7 @@ class Wait:
             if machine.state == "stopped" and (not restarts or seconds > _RESTART_SECONDS):
                 raise InferstackError("it was stopped, in the console or for want of credit")
             if quiet_seconds and not lives and seconds - log.news_at >= quiet_seconds:
-                raise InferstackError(f"{trouble}, and its log has stood still for {quiet_seconds} s")
+                raise WentQuiet(f"{trouble}, and its log has stood still for {quiet_seconds} s")
             if seconds - reported_at >= _SECONDS_BETWEEN_REPORTS:
                 reported_at = seconds
                 last_line = f" Log: {log.lines[-1]}" if log.lines else ""

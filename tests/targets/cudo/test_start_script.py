@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from inferstack.probe import trusting
-from inferstack.rented.operations import RentedOperations
+from inferstack.targets import find_target
 from inferstack.targets.cudo.authority import new_authority
 from tests.support.rented.cudo import PROJECT, engine_of
 from tests.support.rented.engines import imitation
@@ -83,7 +83,7 @@ def test_the_front_speaks_only_tls_and_keeps_its_log_closed(tmp_path, monkeypatc
         assert requests.get(plain, headers={"Authorization": f"Bearer {KEY}"}, timeout=30).status_code == 400
 
         locator = {"target": "cudo", "project": PROJECT, "machineId": stack.machine_id, "caCertificate": AUTHORITY[0]}
-        lines = RentedOperations(locator).logs(2, follow=True)
+        lines = find_target("cudo").operations(locator).logs(2, follow=True)
         assert [next(lines), next(lines)] == ["two", "three"]
         log = stack.cloud.running[stack.machine_id].host.home / "log/engine.log"
         additions = iter(("", "four\n", "five\n"))

@@ -9,14 +9,13 @@ from inferstack.errors import InferstackError
 from inferstack.inference_service.manifests import Site, revision_of
 from inferstack.inference_service.operations import ServiceOperations
 from inferstack.inference_service.room import Change, plan_rollout
-from inferstack.inference_service.sizing import size_of
 from inferstack.inference_service.survey import survey
 from inferstack.inference_service.watch import InferenceServiceWatch
 from inferstack.probe import Probe
 from tests.lab.kserve import CRDS, knative_service
 from tests.lab.kubelet import Pretend
 from tests.lab.openai_stand_in import gateway_pods
-from tests.support.services import MARK, planned, rendered, spec_of
+from tests.support.services import MARK, rendered, spec_of
 
 pytestmark = pytest.mark.lab
 MODES = pytest.mark.parametrize("mode", ["knative", "standard"])
@@ -113,9 +112,8 @@ def test_downtime_is_planned_only_where_it_is_needed(roll, kube, namespace):
     def downtime(revision="new", site=None, **settings):
         spec = spec_of(**settings)
         site = site or Site(namespace, "knative", "Serverless")
-        return plan_rollout(
-            kube.cluster, MARK, Change(spec, site, size_of(spec, planned(spec)[1]), revision, {})
-        ).downtime
+        pod = rendered(spec, site.mode)["spec"]["predictor"]
+        return plan_rollout(kube.cluster, MARK, Change(spec, site, pod, revision, {})).downtime
 
     assert downtime() is None
     assert "no node has room" in downtime(cpus=4)
