@@ -41,7 +41,8 @@ def test_a_targets_settings_are_its_models(target):
 
 
 def test_the_gateways_fields_are_the_models():
-    listed = set(re.findall(r"`([a-z_]+)`", section("gateway.md", "Fields")))
+    table = "".join(re.findall(r"(?m)^\|.*", section("gateway.md", "Fields")))
+    listed = set(re.findall(r"`([a-z_]+)`", table))
 
     assert listed == {*Chat.model_fields, *Completion.model_fields}
 

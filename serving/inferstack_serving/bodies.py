@@ -2,19 +2,31 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from inferstack_serving import limits
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
-TokenIds = Annotated[list[TokenId], Field(min_length=1)]
+TokenIds = Annotated[list[TokenId], Field(min_length=1, fail_fast=True)]
 Prompt = Annotated[str, Field(min_length=1)]
 Stop = Annotated[str, Field(min_length=1, max_length=limits.STOP_LENGTH)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
 Alternatives = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
 Biases = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
+TemplateValue = bool | int | float | Stop | Annotated[list[Stop], Field(max_length=32, fail_fast=True)] | None
+
+
+def _at_most(count: int) -> BeforeValidator:
+    """Pydantic words an error for every entry of a map before it counts them, which takes seconds for a large one."""
+
+    def check(value: object) -> object:
+        if isinstance(value, dict) and len(value) > count:
+            raise ValueError(f"at most {count} entries are allowed")
+        return value
+
+    return BeforeValidator(check)
 
 
 class Body(BaseModel):
@@ -36,6 +48,9 @@ class ImagePart(Body):
     image_url: InlineImage
 
 
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+
+
 class FunctionCall(Body):
     name: Name
     arguments: str
@@ -49,9 +64,9 @@ class ToolCall(Body):
 
 class Message(Body):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]] | None = None
+    content: str | Annotated[list[Part], Field(fail_fast=True)] | None = None
     name: str | None = None
-    tool_calls: Annotated[list[ToolCall], Field(max_length=limits.TOOLS)] | None = None
+    tool_calls: Annotated[list[ToolCall], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_call_id: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -102,32 +117,33 @@ class Generation(Body):
     repeat_penalty: Annotated[float, Field(ge=0.01, le=10)] | None = None
     repetition_penalty: Annotated[float, Field(ge=0.01, le=10)] | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=limits.STOP_SEQUENCES)] | None = None
-    logit_bias: Annotated[Biases, Field(max_length=limits.LOGIT_BIASES)] | None = None
+    stop: Stop | Annotated[list[Stop], Field(max_length=limits.STOP_SEQUENCES, fail_fast=True)] | None = None
+    logit_bias: Annotated[Biases, _at_most(limits.LOGIT_BIASES)] | None = None
     ignore_eos: bool | None = None
     response_format: ResponseFormat | None = None
 
 
 class Chat(Generation):
-    messages: Annotated[list[Message], Field(min_length=1, max_length=limits.MESSAGES)]
+    messages: Annotated[list[Message], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
-    tools: Annotated[list[Tool], Field(max_length=limits.TOOLS)] | None = None
+    tools: Annotated[list[Tool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_choice: Literal["none", "auto", "required"] | Tool | None = None
     parallel_tool_calls: bool | None = None
     logprobs: bool | None = None
     top_logprobs: Alternatives | None = None
     reasoning_effort: Name | None = None
-    chat_template_kwargs: Annotated[dict[Name, bool | Stop], Field(max_length=32)] | None = None
+    chat_template_kwargs: Annotated[dict[Name, TemplateValue], _at_most(32)] | None = None
 
 
 class Completion(Generation):
     prompt: (
         Prompt
         | TokenIds
-        | Annotated[list[Prompt], Field(min_length=1, max_length=limits.INSTANCES)]
-        | Annotated[list[TokenIds], Field(min_length=1, max_length=limits.INSTANCES)]
+        | Annotated[list[Prompt], Field(min_length=1, max_length=limits.INSTANCES, fail_fast=True)]
+        | Annotated[list[TokenIds], Field(min_length=1, max_length=limits.INSTANCES, fail_fast=True)]
     )
     logprobs: Alternatives | None = None
+    echo: bool | None = None
 
 
 class Instance(Body):
@@ -137,4 +153,4 @@ class Instance(Body):
 
 
 class Prediction(Body):
-    instances: Annotated[list[Instance], Field(min_length=1, max_length=limits.INSTANCES)]
+    instances: Annotated[list[Instance], Field(min_length=1, max_length=limits.INSTANCES, fail_fast=True)]

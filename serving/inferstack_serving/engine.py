@@ -35,6 +35,8 @@ class Engine:
     def __init__(self, launch: LaunchSpec) -> None:
         self.launch = launch
         self.slots = Slots(launch.concurrency if launch.engine == "llama.cpp" else 0)
+        # False once llama.cpp has said that the model's template has no way to.
+        self.calls_tools = True
         self._last_lines: deque[str] = deque(maxlen=15)
         self._cleanup = AsyncExitStack()
 
@@ -119,6 +121,8 @@ class Engine:
                         raise await self._failed(self._ending())
                     await asyncio.sleep(0.05)
                 await self._complete_once()
+                if self.launch.engine == "llama.cpp":
+                    await self._learn_abilities()
         except TimeoutError:
             raise await self._failed(f"gave no reply within {self.launch.start_timeout_seconds:g} s") from None
         except aiohttp.ClientError:
@@ -134,6 +138,11 @@ class Engine:
                     return
                 answer = f"{reply.status} {(await reply.text(errors='replace'))[:300]}"
         raise await self._failed(f"cannot complete a prompt ({answer})")
+
+    async def _learn_abilities(self) -> None:
+        async with self.client.get("/props") as reply:
+            if reply.status == 200:
+                self.calls_tools = (await reply.json()).get("chat_template_caps", {}).get("supports_tool_calls", True)
 
     async def _is_healthy(self) -> bool:
         with suppress(aiohttp.ClientError, TimeoutError):

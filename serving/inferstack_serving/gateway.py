@@ -19,6 +19,10 @@ from inferstack_serving.validation import Call
 
 log = logging.getLogger("gateway")
 
+_NO_TOOLS = (
+    "tool_choice requires a tool call, and this model's chat template has no tools. "
+    "Serve a model that has, or give one with --chat-template-file in engineArgs."
+)
 _SECONDS_TO_AWAIT_RESTART = 15
 _LONGEST_PAUSE = 30
 
@@ -89,6 +93,8 @@ class Gateway:
         deadline = clock() + _SECONDS_TO_AWAIT_RESTART
         while self._has_served and clock() < deadline:
             if (engine := self._engine) and engine.alive:
+                if call.needs_tool_call and not engine.calls_tools:
+                    raise Refusal(400, _NO_TOOLS, "unsupported_parameter", "tool_choice")
                 slot = engine.slots.take(call.blocks, call.choices)
                 payload = call.payload if slot is None else b'{"id_slot": %d, %b' % (slot, call.payload[1:])
                 try:

@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -41,7 +42,7 @@ class _Protocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._sending is None and self.cycle.response_complete:
             self._await_request()
-        super().data_received(data)
+        self._parse(data)
         if self._header_bytes is not None and not self.transport.is_closing():
             self._header_bytes += len(data)
             if self._header_bytes > limits.HEADER_BYTES:
@@ -54,9 +55,12 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._header_bytes = None
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         # After an early refusal uvicorn starts no idle timer, so this one runs on.
         if self._sending and not self.cycle.response_complete:
             self._sending.cancel()
@@ -71,6 +75,27 @@ class _Protocol(HttpToolsProtocol):
         if self._reading:
             self._reading.cancel()
         super().resume_writing()
+
+    def _parse(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                if self.parser.get_method() == b"CONNECT":
+                    break
+                # A server may decline an upgrade, but this parser has then skipped the body. So it starts over.
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            except httptools.HttpParserError:
+                break
+        self.send_400_response("Invalid HTTP request received.")
+
+    def _head_without_upgrade(self) -> bytes:
+        first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"\r\n".join((first, *(b": ".join(it) for it in self.headers if it[0] != b"upgrade"), b"", b""))
 
     def _await_request(self) -> None:
         if self._sending:

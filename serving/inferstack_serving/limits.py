@@ -12,6 +12,14 @@ TOOLS = 128
 SCHEMA_BYTES = 256 * 1024
 SCHEMA_REFERENCES = 512
 SCHEMA_PATTERN_LENGTH = 1024
+SCHEMA_NAME_LENGTH = 256
+# References that allOf follows, one inside the other.
+MERGES = 8
+# One object with 200 optional properties, or as much in other ways.
+GRAMMAR_WORK = 21_000
+# The most that llama.cpp counts, and nests.
+REPETITIONS = 2000
+PATTERN_DEPTH = 98
 
 HEADER_BYTES = 64 * 1024
 SECONDS_TO_SEND = 30.0

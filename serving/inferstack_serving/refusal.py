@@ -26,3 +26,9 @@ class Refusal(Exception):
 
 def engine_stopped() -> Refusal:
     return Refusal(503, "The engine stopped before it finished. It is being restarted; try again.", "engine_stopped")
+
+
+def context_exceeded(context: int, detail: str = "") -> Refusal:
+    """Clients tell this error by OpenAI's words and code, and then shorten the conversation or change the model."""
+    message = f"This model's maximum context length is {context} tokens, and the request needs more. Shorten it."
+    return Refusal(400, f"{message} {detail}".strip(), "context_length_exceeded", "messages")

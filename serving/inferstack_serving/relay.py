@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from inferstack_serving import events
 from inferstack_serving.gateway import Gateway
-from inferstack_serving.refusal import Refusal, engine_stopped
+from inferstack_serving.refusal import Refusal, context_exceeded, engine_stopped
 from inferstack_serving.validation import Call
 
 # llama.cpp answers 500 whenever it cannot read a request. Only these are faults of its own.
@@ -42,7 +43,7 @@ class UntilHangUp(Response):
 
 
 def openai_response(gateway: Gateway, call: Call) -> Response:
-    ignored = ", ".join(name for name in call.ignored[:20] if name.isascii() and name.isidentifier())[:400]
+    ignored = ", ".join(name for name in call.ignored[:20] if re.fullmatch(r"[\w.]+", name, re.ASCII))[:400]
     headers = {"X-Ignored-Fields": ignored} if ignored else {}
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
@@ -102,8 +103,9 @@ async def _require_success(gateway: Gateway, reply: aiohttp.ClientResponse) -> N
     unreadable = is_llama_cpp and reply.status in (500, 501) and not any(fault in message for fault in _ENGINE_FAULTS)
     if reply.status >= 500 and not unreadable:
         raise Refusal(503 if reply.status == 503 else 502, f"The engine failed: {message}", "engine_error")
-    too_long = "context size" in message or "context length" in message
-    raise Refusal(400, message, "context_length_exceeded" if too_long else None)
+    if gateway.launch and ("context size" in message or "context length" in message):
+        raise context_exceeded(gateway.launch.context, f"The engine says: {message}")
+    raise Refusal(400, message)
 
 
 def _message_in(body: bytes) -> str:

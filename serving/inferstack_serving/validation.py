@@ -1,6 +1,7 @@
 """From a client's bytes to a call that is safe to give the engine. Every fault is a `Refusal`."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,15 +9,26 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from inferstack_serving import limits
+from inferstack_serving import limits, llama_cpp_requests
 from inferstack_serving.bodies import Body, Chat, Completion, Generation, Prediction
 from inferstack_serving.launch import LaunchSpec
-from inferstack_serving.refusal import Refusal
+from inferstack_serving.refusal import Refusal, context_exceeded
 from inferstack_serving.slots import prompt_blocks
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 _PREDICTION_TOKENS = 256
+# Fields that we do not pass on, and without which the reply would be another than the client counts on.
+_DEMANDS = {
+    **dict.fromkeys(("functions", "function_call"), "Use tools and tool_choice"),
+    **dict.fromkeys(
+        ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice",
+         "guided_grammar"),
+        "Use response_format with a JSON schema",
+    ),
+    **dict.fromkeys(("suffix", "best_of", "echo", "prompt_logprobs", "audio", "web_search_options"), "Leave it out"),
+}  # fmt: skip
+_HARMLESS = (("best_of", 1), ("function_call", "none"))
 _Kind = TypeVar("_Kind", bound=Body)
 
 
@@ -28,9 +40,10 @@ class Call:
     engine_streams: bool
     prompts: int = 1
     choices_per_prompt: int = 1
-    # Top-level fields that were dropped.
+    # Top-level fields that were dropped, and keywords of a schema that the reply may break.
     ignored: tuple[str, ...] = ()
     blocks: tuple[int, ...] = ()
+    needs_tool_call: bool = False
 
     @property
     def choices(self) -> int:
@@ -38,7 +51,7 @@ class Call:
 
 
 def openai_call(path: str, raw: bytes, launch: LaunchSpec) -> Call:
-    return _call(path, _decoded(raw), launch)
+    return _call(path, _decoded(raw.removeprefix(BOM_UTF8)), launch)
 
 
 def prediction_calls(raw: bytes, launch: LaunchSpec) -> list[Call]:
@@ -49,7 +62,7 @@ def prediction_calls(raw: bytes, launch: LaunchSpec) -> list[Call]:
             "max_tokens": instance.max_tokens or min(_PREDICTION_TOKENS, launch.context),
             "temperature": instance.temperature,
         }
-        for instance in _typed(Prediction, _decoded(raw)).instances
+        for instance in _typed(Prediction, _decoded(raw.removeprefix(BOM_UTF8))).instances
     )
     return [_call(CHAT, chat, launch) for chat in chats]
 
@@ -63,6 +76,8 @@ def require_model(name: str | None, launch: LaunchSpec) -> None:
 def _call(path: str, document: dict[str, Any], launch: LaunchSpec) -> Call:
     request: Generation = _typed(Chat, document) if path == CHAT else _typed(Completion, document)
     require_model(request.model, launch)
+    dropped = [key for key in document if key not in type(request).model_fields]
+    _refuse_demands(document, dropped)
     body = request.model_dump(by_alias=True, exclude_none=True) | {"model": launch.model_name}
     if "max_completion_tokens" in body:
         body["max_tokens"] = body.pop("max_completion_tokens")
@@ -71,15 +86,21 @@ def _call(path: str, document: dict[str, Any], launch: LaunchSpec) -> Call:
     prompts = _prompts(body)
     _check_sizes(body, prompts, launch)
     _check_schemas(body)
-    if launch.engine == "llama.cpp":
-        _adapt_for_llama_cpp(body, launch)
+    loose = llama_cpp_requests.adapt(body, launch) if launch.engine == "llama.cpp" else set()
     try:
         payload = json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
         raise Refusal(400, "A number in the request is too large.") from None
-    ignored = tuple(key for key in document if key not in type(request).model_fields)
+    ignored = (*dropped, *(f"schema.{keyword.lstrip('$')}" for keyword in sorted(loose)))
     streams = bool(request.stream), bool(body.get("stream"))
-    return Call(path, payload, *streams, len(prompts), request.n or 1, ignored, prompt_blocks(prompts[0]))
+    needs_tools = body.get("tool_choice") == "required"
+    return Call(path, payload, *streams, len(prompts), request.n or 1, ignored, prompt_blocks(prompts[0]), needs_tools)
+
+
+def _refuse_demands(document: dict[str, Any], dropped: list[str]) -> None:
+    for key in dropped:
+        if key in _DEMANDS and document[key] not in (None, False, "", [], {}) and (key, document[key]) not in _HARMLESS:
+            raise Refusal(400, f"{key} is not supported here. {_DEMANDS[key]}.", "unsupported_parameter", key)
 
 
 def _decoded(raw: bytes | str, what: str = "The body") -> dict[str, Any]:
@@ -149,12 +170,12 @@ def _texts(message: dict[str, Any]) -> Iterator[str]:
 
 
 def _check_sizes(body: dict[str, Any], prompts: list[Any], launch: LaunchSpec) -> None:
-    context = f"this endpoint's context of {launch.context} tokens"
     for prompt in prompts:
         if len(prompt) > launch.context * (limits.CHARACTERS_PER_TOKEN if isinstance(prompt, str) else 1):
-            raise Refusal(400, f"The prompt is longer than {context}. Shorten it.", "context_length_exceeded")
-    if body.get("max_tokens", 0) > launch.context:
-        raise Refusal(400, f"max_tokens is above {context}. Lower it, or leave it out.", param="max_tokens")
+            raise context_exceeded(launch.context)
+    # It is a ceiling, and the context is the lower one. Without it, vLLM would end a text completion at 16 tokens.
+    if body.get("max_tokens", 0) >= launch.context and ("messages" in body or launch.engine == "llama.cpp"):
+        del body["max_tokens"]
     if body.get("n", 1) > launch.concurrency:
         raise Refusal(400, f"n is above this endpoint's concurrency of {launch.concurrency}.", param="n")
     if body.get("n", 1) * len(prompts) > max(limits.INSTANCES, launch.concurrency):
@@ -179,22 +200,3 @@ def _check_schemas(body: dict[str, Any]) -> None:
                 raise Refusal(400, f"A schema's pattern is longer than {limits.SCHEMA_PATTERN_LENGTH} characters.")
     if references > limits.SCHEMA_REFERENCES:
         raise Refusal(400, f"The schemas hold more than {limits.SCHEMA_REFERENCES} references.")
-
-
-def _adapt_for_llama_cpp(body: dict[str, Any], launch: LaunchSpec) -> None:
-    body.setdefault("max_tokens", launch.context)
-    if "repetition_penalty" in body:
-        body["repeat_penalty"] = body.pop("repetition_penalty")
-    if isinstance(body.get("tool_choice"), dict):
-        # The engine would ignore a named tool. Offering only that one has the meaning that the client wants.
-        name = body["tool_choice"]["function"]["name"]
-        body["tools"] = [tool for tool in body.get("tools", ()) if tool["function"]["name"] == name]
-        if not body["tools"]:
-            raise Refusal(400, f"tool_choice names {name}, which is not among the tools.", param="tool_choice")
-        body["tool_choice"] = "required"
-    if body.get("logprobs") is True:
-        # With 0 alternatives the engine leaves out the chosen token's figure too.
-        body["top_logprobs"] = max(1, body.get("top_logprobs", 1))
-    # A busy engine notices a hang-up only when it writes, so it always streams. It cannot with tools and logprobs.
-    if not body.get("stream") and not (body.get("logprobs") and body.get("tools")):
-        body.update(stream=True, stream_options={"include_usage": True})

@@ -2,6 +2,8 @@
 
 import json
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -40,6 +42,8 @@ def tool_call(arguments):
     return chat(messages=[*HELLO, call, {"role": "tool", "tool_call_id": "1", "content": "done"}])
 
 
+# LiteLLM and LangChain look for OpenAI's own words.
+TOO_LONG = "This model's maximum context length is 4096 tokens"
 REFUSED = {
     "invalid JSON": (b'{"messages": ', 400, "not valid JSON"),
     "empty body": (b"", 400, "not valid JSON"),
@@ -54,12 +58,11 @@ REFUSED = {
     "unknown role": (chat(messages=[{"role": "wizard", "content": "x"}]), 400, "messages.0.role"),
     "temperature -5": (chat(temperature=-5), 400, "temperature"),
     "unknown model": (chat(model="nope"), 404, "serves 'tiny'"),
-    **{f"max_tokens {it}": (chat(max_tokens=it), 400, "max_tokens") for it in (-5, -1, 0, 10**9, 2**32 + 2, 1e30)},
-    "max_completion_tokens": (chat(max_completion_tokens=5000), 400, "context of 4096"),
+    **{f"max_tokens {it}": (chat(max_tokens=it), 400, "max_tokens") for it in (-5, -1, 0, 1e30)},
     "n 1000": (chat(n=1000), 400, "concurrency of 4"),
-    "prompt over context": (user("word " * 5000), 400, "context size"),
-    "streamed prompt over context": ({**user("word " * 5000), "stream": True}, 400, "context size"),
-    "prompt far over context": (user("word " * 100_000), 400, "context of 4096"),
+    "prompt over context": (user("word " * 5000), 400, TOO_LONG),
+    "streamed prompt over context": ({**user("word " * 5000), "stream": True}, 400, TOO_LONG),
+    "prompt far over context": (user("word " * 100_000), 400, TOO_LONG),
     "50 MB prompt": (lambda: user("word " * 10**7), 413, "larger than"),
     "50 MB in an unknown field": (lambda: chat(padding="x" * 5 * 10**7), 413, "larger than"),
     "50 MB without a length": (lambda: iter([b" " * 10**6] * 50), 413, "larger than"),
@@ -88,6 +91,17 @@ REFUSED = {
         "image",
     ),
     "tool that is not offered": (chat(tool_choice={"type": "function", "function": {"name": "f"}}), 400, "not among"),
+    "a required tool without tools": (chat(tool_choice="required"), 400, "no tools"),
+    "a required tool that the template cannot call": (
+        chat(tool_choice="required", tools=[{"type": "function", "function": {"name": "f"}}]),
+        400,
+        "chat template has no tools",
+    ),
+    "a format without its schema": (chat(response_format={"type": "json_schema"}), 400, "json_schema.schema"),
+    **{
+        field: (chat(**{field: value}), 400, f"{field} is not supported")
+        for field, value in {"functions": [{"name": "f"}], "guided_json": "{}", "grammar": "x", "best_of": 3}.items()
+    },
 }
 
 
@@ -111,6 +125,10 @@ AT_THE_LIMIT = {
     "token that does not exist": chat(logit_bias={"999999999": 100}),
     "nulls": chat(stop=None, temperature=None, tools=None, model=None),
     "earlier tool call": tool_call('{"city": "Oslo"}'),
+    "a byte-order mark": json.dumps(chat()).encode("utf-8-sig"),
+    "values for the template": chat(chat_template_kwargs={"thinking_budget": 512, "scale": 0.5, "think": False}),
+    "demands that ask for nothing": chat(best_of=1, functions=[], echo=False, suffix=None),
+    **{f"max_tokens {it}": chat(max_tokens=it, stop=" ") for it in (4096, 15_000, 2**32 + 2)},
     "NUL and emoji": user("\0 \U0001f600"),
 }
 
@@ -161,3 +179,22 @@ def test_predict_refuses_in_kserves_shape(gateway, name, body, status):
 
     assert reply.status_code == status
     assert isinstance(reply.json()["error"], str)
+
+
+def test_echo_is_refused_by_name(gateway):
+    reply = gateway.post({"prompt": "Hi", "echo": True, "logprobs": 1, "max_tokens": 1}, "/v1/completions")
+
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "echo")
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_to_upgrade_is_declined_and_the_body_kept(gateway, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    body = json.dumps(chat()).encode()
+    with closing(HTTPConnection("127.0.0.1", gateway.launch.port, timeout=120)) as connection:
+        for _ in range(2):
+            connection.request(
+                "POST", "/v1/chat/completions", iter([body]) if chunked else body, gateway.headers | offer
+            )
+            reply = connection.getresponse()
+            assert (reply.status, json.load(reply)["usage"]["completion_tokens"] > 0) == (200, True)

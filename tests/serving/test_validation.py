@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from inferstack_serving.bodies import Chat, Completion
 from inferstack_serving.launch import LaunchSpec
@@ -82,3 +83,22 @@ def test_a_refusal_points_at_the_field(fields, param):
         sent(**fields)
 
     assert refused.value.param == param
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        (Completion, {"prompt": [None] * 5000}),
+        (Completion, {"prompt": [[None] * 5000]}),
+        (Chat, {"messages": [{}] * 4000}),
+        (Chat, {"messages": [{"role": "user", "content": [{}] * 5000}]}),
+        (Chat, {"messages": HELLO, "logit_bias": {f"x{number}": None for number in range(5000)}}),
+        (Chat, {"messages": HELLO, "chat_template_kwargs": {f" {number}": {} for number in range(5000)}}),
+    ],
+)
+def test_a_large_invalid_body_is_not_gone_through_entry_by_entry(kind, fields):
+    """Each error takes time, in which the gateway serves nobody."""
+    with pytest.raises(ValidationError) as refused:
+        kind.model_validate(fields)
+
+    assert refused.value.error_count() < 10
