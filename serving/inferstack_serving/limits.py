@@ -14,7 +14,7 @@ SCHEMA_REFERENCES = 512
 SCHEMA_PATTERN_LENGTH = 1024
 SCHEMA_NAME_LENGTH = 256
 # References that allOf follows, one inside the other.
-MERGES = 8
+MERGES = 5
 # One object with 200 optional properties, or as much in other ways.
 GRAMMAR_WORK = 21_000
 # The most that llama.cpp counts, and nests.
