@@ -17,8 +17,8 @@ from inferstack.engines.run import sole_run
 from inferstack.toolchain.engine_build import compiled_engine
 from tests.lab.containers import KEY, running_image
 from tests.lab.docker import Docker
-from tests.lab.processes import free_port
 from tests.support.models import small_gguf
+from tests.support.ports import free_port
 from tests.support.project import Project
 from tests.support.services import planned, spec_of
 

@@ -9,7 +9,7 @@ from inferstack.cluster.access import find_access
 from inferstack.cluster.client import PODS, Cluster, UnreachableError
 from inferstack.cluster.names import object_name
 from inferstack.errors import InferstackError
-from tests.lab.processes import free_port
+from tests.support.ports import free_port
 
 
 def kubeconfig(name, server, current=True):

@@ -13,7 +13,8 @@ import requests
 from filelock import FileLock
 
 from inferstack.cluster.build_context import packed_context, staged_context
-from tests.lab.processes import Daemon, LabError, free_port, lab_cache, program
+from tests.lab.processes import Daemon, LabError, lab_cache, program
+from tests.support.ports import free_port
 
 _INSTALL = "Run tests/lab/install.sh as root"
 _ROOTFS = "lab/debian:bookworm"

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
-from tests.lab.processes import free_port
+from tests.support.ports import free_port
 
 
 @contextmanager

@@ -15,7 +15,8 @@ from inferstack.cluster.client import Cluster, Kind
 from inferstack.cluster.names import condition
 from inferstack.toolchain.commands import conda_create
 from tests.lab.contracts import contract
-from tests.lab.processes import Daemon, LabError, free_port, lab_cache, until
+from tests.lab.processes import Daemon, LabError, lab_cache, until
+from tests.support.ports import free_port
 
 _VERSION = "1.34.3"
 _USERS = {"admin": "system:masters", "alice": "users", "bob": "users"}

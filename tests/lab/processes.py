@@ -1,7 +1,6 @@
 """Daemons and control loops that end with the test run."""
 
 import shutil
-import socket
 import subprocess
 import threading
 import time
@@ -24,12 +23,6 @@ def program(name, remedy):
     if found := shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/go/bin"):
         return found
     raise LabError(f"The lab needs {name}. {remedy}.")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def until(check, what, seconds=180):

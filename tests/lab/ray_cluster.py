@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 import requests
 
-from tests.lab.processes import free_port, until
+from tests.lab.processes import until
 from tests.lab.ray_environment import ray_programs
+from tests.support.ports import free_port
 from tests.support.project import ROOT
 
 

@@ -100,7 +100,7 @@ def test_another_accounts_key_changes_nothing(project):
     for command in (project.up, project.refresh, project.destroy):
         failure = command(fails=True)
         assert "another" in failure and "The state is kept" in failure and "Traceback" not in failure
-    assert [it["urn"] for it in project.resources()] == [it["urn"] for it in state]
+    assert sorted(it["urn"] for it in project.resources()) == sorted(it["urn"] for it in state)
     assert project.sole_machine() == machine
     project.environment |= project.cloud.environment
     project.destroy()

@@ -20,14 +20,10 @@ from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.settings.parsing import parse_settings
 from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec
+from tests.support.ports import free_port
 
 KEY = "key-of-the-gateway-tests"
 HELLO = [{"role": "user", "content": "Say hello."}]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def eventually(condition, seconds=120):

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import requests
 
 from inferstack.targets.local.processes import marked_processes
-from tests.support.gateway import HELLO, free_port
+from tests.support.gateway import HELLO
+from tests.support.ports import free_port
 from tests.support.project import Project
 
 

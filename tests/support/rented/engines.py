@@ -5,13 +5,13 @@ import hashlib
 import os
 import re
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 
 import requests
 
 from tests.support.engine_replies import engine_reply
+from tests.support.ports import free_port
 from tests.support.rented.server import Reply, page
 
 
@@ -135,9 +135,3 @@ class Container(Process):
         except requests.RequestException:
             return page(502)
         return Reply(reply.status_code, reply.content, {"Content-Type": reply.headers.get("Content-Type", "")})
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -16,9 +16,10 @@ from inferstack.errors import InferstackError
 from inferstack.targets.local.preparation import engine_for
 from inferstack.targets.local.processes import DAEMON, MARK, stop
 from inferstack.targets.local.record import ServerRecord
-from tests.support.gateway import HELLO, eventually, free_port
+from tests.support.gateway import HELLO, eventually
 from tests.support.hub import Hub
 from tests.support.local import ask, local_project, processes_of, traffic
+from tests.support.ports import free_port
 from tests.support.project import PASSPHRASE
 
 NEW_KEY = "a-new-key-for-the-rotation"

@@ -8,10 +8,11 @@ import openai
 import pytest
 import requests
 
-from tests.lab.processes import free_port, until
+from tests.lab.processes import until
 from tests.lab.vllm_cpu import vllm_environment
 from tests.support.llm_template import START, variables_in_pod
 from tests.support.models import small_safetensors
+from tests.support.ports import free_port
 from tests.support.vllm_stacks import openshift_service
 
 pytestmark = pytest.mark.lab
