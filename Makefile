@@ -52,3 +52,4 @@ soak: setup
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header --extra dev \
 		pyproject.toml --output-file requirements.lock
+	$(BIN)/python scripts/lock_gateway.py

@@ -70,6 +70,17 @@ def ours(launch: LaunchSpec | None = None) -> Iterator[Running]:
         yield running
 
 
+def vllm_launch() -> LaunchSpec:
+    """The same model on the lab's vLLM for CPUs."""
+    from tests.lab.vllm_cpu import vllm_environment, vllm_program
+    from tests.support.models import small_safetensors
+
+    name, context, concurrency = local_stack()[0].model_name, 4096, 16
+    sizes = (f"--max-model-len={context}", f"--max-num-seqs={concurrency}", "--enforce-eager")
+    command = (str(vllm_program()), "serve", "--served-model-name", name, *sizes)
+    return LaunchSpec(name, "vllm", command, context, concurrency, vllm_environment(), str(small_safetensors()))
+
+
 @contextmanager
 def bare_with_defaults() -> Iterator[Running]:
     launch, port = local_stack()[0], _free_port()
@@ -132,7 +143,7 @@ def _process(
             list(map(str, command)), env={**os.environ, **(variables or {})}, stdout=log, stderr=subprocess.STDOUT
         )
         try:
-            deadline = time.monotonic() + 120
+            deadline = time.monotonic() + 600
             while not _answers(url + probe):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from inferstack.toolchain.engine_build import compiled_engine
+from tests.support.mirror import mirroring
 from tests.support.models import small_gguf
 
 pytest_plugins = ["tests.lab.fixtures"]
@@ -21,6 +22,12 @@ def gguf_model():
     return small_gguf()
 
 
+@pytest.fixture
+def mirror():
+    with mirroring() as running:
+        yield running
+
+
 # What `make test-quick` leaves out, beside the lab and all that needs the engine or a model.
 _SLOW_FILES = (
     "cli/test_day_two.py", "planning/test_independence.py", "rented/test_container.py", "rented/test_fault_matrix.py",
@@ -32,6 +39,6 @@ _SLOW_FILES = (
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        needs_engine = {"llama_server", "gguf_model"} & set(item.fixturenames)
+        needs_engine = {"llama_server", "gguf_model", "mirror"} & set(item.fixturenames)
         if needs_engine or item.nodeid.removeprefix("tests/").startswith(_SLOW_FILES):
             item.add_marker(pytest.mark.slow)

@@ -76,7 +76,7 @@ class Endpoint(pulumi.ComponentResource):
         frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, target, sensitive, self)
         identity = Identity(PROVIDERS.identity, f"{name}-identity", spec, target.scope(spec), inside)
         keys = _keys(spec, identity.generated_key)
-        retired = Keys(PROVIDERS.keys, f"{name}-keys", keys, inside).retired
+        ring = Keys(PROVIDERS.keys, f"{name}-keys", keys, inside)
 
         def serve(record: PlanRecord) -> Served:
             facts, choice = record.model_facts, record.chosen
@@ -88,7 +88,8 @@ class Endpoint(pulumi.ComponentResource):
                 launches={hardware: launch.rendered for hardware, launch in record.by_hardware.items()},
                 id=identity.id,
                 keys=keys,
-                retired_keys=retired,
+                retired_keys=ring.retired,
+                control_key=ring.control_key,
                 hf_token=pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
                 opts=pulumi.ResourceOptions(parent=self, depends_on=[identity]),
                 providers=PROVIDERS,

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -14,6 +14,9 @@ Json = dict[str, Any]
 
 # Format 1 wrote no number.
 FORMAT = 2
+_LONG_TEXT = 4096
+# No variable can have this name.
+_SAME_AS = "=sameAs"
 
 
 class Record(BaseModel):
@@ -44,3 +47,36 @@ class Record(BaseModel):
 
 def digest(value: object, length: int = 10) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def shared_json(value: object) -> str:
+    """JSON in which a long text stands once. Each fallback's launch holds the whole gateway."""
+    seen: set[str] = set()
+
+    def once(text: str) -> object:
+        if len(text) < _LONG_TEXT:
+            return text
+        if text in seen:
+            return {_SAME_AS: digest(text)}
+        seen.add(text)
+        return text
+
+    return json.dumps(with_texts(json.loads(json.dumps(value, sort_keys=True)), once))
+
+
+def from_shared_json(text: str) -> Any:
+    texts: dict[str, str] = {}
+
+    def note(it: str) -> str:
+        return texts.setdefault(digest(it), it) if len(it) >= _LONG_TEXT else it
+
+    with_texts(json.loads(text), note)
+    return json.loads(text, object_hook=lambda it: texts[it[_SAME_AS]] if it.keys() == {_SAME_AS} else it)
+
+
+def with_texts(value: object, change: Callable[[str], object]) -> object:
+    if isinstance(value, dict):
+        return {key: with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

@@ -4,37 +4,75 @@ import logging
 import os
 import socket
 import sys
+from pathlib import Path
 
 import uvloop
 
+from inferstack_serving.configuration import Access
+from inferstack_serving.control import Control
 from inferstack_serving.gateway import Gateway
 from inferstack_serving.http_server import LOG_FORMAT, serve
+from inferstack_serving.keys import key_digests
 from inferstack_serving.launch import (
     API_KEY_VARIABLE,
     LAUNCH_VARIABLE,
+    MACHINE_VARIABLE,
     PREVIOUS_API_KEY_VARIABLE,
     LaunchError,
     LaunchSpec,
+    gave_up,
 )
+from inferstack_serving.orders import ACCESS_FILE_VARIABLE, ACCESS_VARIABLE, HOME_VARIABLE
 
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     try:
-        launch = LaunchSpec.from_json(os.environ[LAUNCH_VARIABLE])
-    except (KeyError, TypeError, ValueError) as error:
-        sys.exit(f"{LAUNCH_VARIABLE} must hold a launch spec as JSON ({type(error).__name__}: {error}).")
-    keys = [os.environ.pop(name, "").strip() for name in (API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE)]
+        _serve()
+    except LaunchError as error:
+        machine = os.environ.get(MACHINE_VARIABLE)
+        # The engine's own lines are in the log already, and `pulumi up` quotes them.
+        sys.exit(gave_up(machine) + str(error).partition(" Its last lines:")[0] if machine else str(error))
+
+
+def _serve() -> None:
+    launch, access_file, gateway = _launch(), os.environ.get(ACCESS_FILE_VARIABLE), Gateway()
+    access, control = _access(access_file), Control(gateway, _record())
     try:
         family = socket.AF_INET6 if ":" in launch.host else socket.AF_INET
         listener = socket.create_server((launch.host, launch.port), family=family)
     except OSError as error:
-        sys.exit(f"Cannot listen on {launch.host}:{launch.port}: {error.strerror}.")
-    gateway = Gateway()
+        raise LaunchError(f"Cannot listen on {launch.host}:{launch.port}: {error.strerror}.") from None
+
+    async def run() -> None:
+        await control.start(launch, access)
+        if access_file:
+            await control.follow(Path(access_file))
+
+    uvloop.run(serve(gateway, listener, launch.drain_seconds, run(), control, launch.linger_seconds))
+
+
+def _launch() -> LaunchSpec:
     try:
-        uvloop.run(serve(gateway, listener, launch.drain_seconds, gateway.apply(launch, keys)))
-    except LaunchError as error:
-        sys.exit(str(error))
+        return LaunchSpec.from_json(os.environ[LAUNCH_VARIABLE])
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise LaunchError(f"{LAUNCH_VARIABLE} must hold a launch spec as JSON ({cause}).") from None
+
+
+def _access(file: str | None) -> Access:
+    keys = [os.environ.pop(name, "").strip() for name in (API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE)]
+    try:
+        text = Path(file).read_text() if file else os.environ.get(ACCESS_VARIABLE)
+    except OSError as error:
+        raise LaunchError(f"Cannot read the keys in {file}: {error.strerror}.") from None
+    return Access.read(text) if text else Access(keys=key_digests(keys))
+
+
+def _record() -> Path | None:
+    """Machines may share a volume, and each has its own."""
+    home, name = os.environ.get(HOME_VARIABLE), os.environ.get(MACHINE_VARIABLE) or socket.gethostname()
+    return Path(home, "applied", f"{name}.json") if home else None
 
 
 if __name__ == "__main__":

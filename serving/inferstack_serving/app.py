@@ -1,43 +1,55 @@
-"""The routes, and the key in front of them. A route that is not listed here does not exist."""
+"""The routes. One that is neither listed here nor passed on for the engine does not exist."""
 
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inferstack_serving import limits, relay, validation
+from inferstack_serving import forwarding, limits, protocols, validation
+from inferstack_serving.configuration import Configuration
+from inferstack_serving.control import Control
+from inferstack_serving.documents import body_of
+from inferstack_serving.engine_kinds import kind_of
+from inferstack_serving.front import CALLER, OPEN_PATHS, Front
 from inferstack_serving.gateway import Gateway
-from inferstack_serving.launch import LaunchSpec
+from inferstack_serving.launch import LaunchError
+from inferstack_serving.media import inline_media
 from inferstack_serving.metrics import Metrics
-from inferstack_serving.refusal import Refusal
+from inferstack_serving.orders import CONFIGURATION_ROUTE, STATE_ROUTE
+from inferstack_serving.outlet import JSON, Outlet, UntilHangUp
+from inferstack_serving.refusal import Refusal, no_such_route
+from inferstack_serving.relay import Relay
+from inferstack_serving.runner import Runner
 
-OPEN_PATHS = ("/health", "/health/live")
-_HUNG_UP = 499
+__all__ = ["OPEN_PATHS", "make_app"]
+
+_CONFIGURATION_BYTES = 2**22
 
 
-def make_app(gateway: Gateway) -> Starlette:
+def make_app(gateway: Gateway, control: Control | None = None) -> Starlette:
     metrics = Metrics(gateway)
     routes = _Routes(gateway, metrics)
+    spoken = (*protocols.OPENAI.values(), protocols.RESPONSES, protocols.MESSAGES, protocols.TOKEN_COUNT)
     app = Starlette(
         routes=[
-            Route(validation.CHAT, routes.chat, methods=["POST"]),
-            Route(validation.COMPLETIONS, routes.completions, methods=["POST"]),
-            Route("/v1/models/{name}:predict", routes.predict, methods=["POST"]),
+            *(Route(it.path, routes.speaking(it), methods=["POST"]) for it in spoken),
+            Route(protocols.PREDICT.path, routes.predict, methods=["POST"]),
             Route("/v1/models/{name}", routes.model),
             Route("/v1/models", routes.models),
             Route("/metrics", routes.metrics),
             Route("/health", routes.health),
             Route("/health/live", routes.live),
+            *(_control_routes(gateway, control) if control else ()),
         ],
-        middleware=[Middleware(_Front, gateway, metrics)],
-        exception_handlers={HTTPException: _no_such_route},
+        middleware=[Middleware(Front, gateway, metrics, control)],
+        exception_handlers={HTTPException: routes.unlisted},
     )
     app.router.redirect_slashes = False
     return app
@@ -45,33 +57,48 @@ def make_app(gateway: Gateway) -> Starlette:
 
 class _Routes:
     def __init__(self, gateway: Gateway, metrics: Metrics) -> None:
-        self._gateway, self._metrics, self._created = gateway, metrics, int(time.time())
+        self._gateway, self._registry, self._metrics = gateway, gateway.registry, metrics
+        self._created = int(time.time())
 
-    @property
-    def _launch(self) -> LaunchSpec:
-        if self._gateway.launch is None:
-            raise Refusal(503, "The server is starting. Try again shortly.", "model_loading")
-        return self._gateway.launch
+    def speaking(self, protocol: protocols.Protocol) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            return await self._relayed(request, protocol.path, await self._body(request))
 
-    async def chat(self, request: Request) -> Response:
-        call = validation.openai_call(validation.CHAT, await self._body(request), self._launch)
-        return relay.openai_response(self._gateway, call)
+        endpoint.__name__ = protocol.name
+        return endpoint
 
-    async def completions(self, request: Request) -> Response:
-        call = validation.openai_call(validation.COMPLETIONS, await self._body(request), self._launch)
-        return relay.openai_response(self._gateway, call)
+    async def unlisted(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException) and error.status_code == 405:
+            raise Refusal(405, f"This route takes {(error.headers or {}).get('Allow')}.")
+        runner, method = self._registry.find(), request.method
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", "").rstrip("/"))
+        if not kind_of(runner.launch).passes(runner.launch, method, path):
+            raise no_such_route()
+        request.scope["endpoint"] = self.unlisted
+        raw, kind = await self._body(request), request.headers.get("content-type", JSON)
+        if raw and not ("/audio/" in path and kind.startswith("multipart/")):
+            return await self._relayed(request, f"/v1{path}" if f"/v1{path}" == protocols.CHAT else path, raw)
+        call = forwarding.opaque_call(method, path, request.url.query, raw, kind, runner.launch)
+        return self._relay(request, runner).response(call)
 
     async def predict(self, request: Request) -> Response:
-        validation.require_model(request.path_params["name"], self._launch)
-        calls = validation.prediction_calls(await self._body(request), self._launch)
-        return relay.kserve_response(self._gateway, calls)
+        runner = self._registry.find(request.path_params["name"])
+        calls = validation.prediction_calls(await self._body(request), runner.launch)
+        return self._relay(request, runner).predictions(calls)
 
     async def model(self, request: Request) -> Response:
-        validation.require_model(request.path_params["name"], self._launch)
-        return JSONResponse(self._description(), 200 if self._gateway.ready else 503)
+        runner = self._registry.find(name := request.path_params["name"])
+        name = name if name in runner.abilities.other_names else runner.launch.model_name
+        return JSONResponse(self._description(runner, name), 200 if runner.ready else 503)
 
     async def models(self, _: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [self._description()], "models": [self._launch.model_name]})
+        self._registry.find()
+        data = [
+            self._description(runner, name)
+            for runner in self._registry.runners
+            for name in (runner.launch.model_name, *runner.abilities.other_names)
+        ]
+        return JSONResponse({"object": "list", "data": data, "models": [model["id"] for model in data]})
 
     async def metrics(self, _: Request) -> Response:
         return Response(await self._metrics.exposition(), media_type="text/plain; version=0.0.4")
@@ -82,71 +109,64 @@ class _Routes:
     async def live(self, _: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
-    def _description(self) -> dict[str, Any]:
+    async def _relayed(self, request: Request, path: str, raw: bytes) -> Response:
+        document = body_of(raw, self._longest_context)
+        runner = self._registry.find(document.get("model"))
+        await inline_media(document, may_fetch=runner.launch.passthrough)
+        if path in protocols.OPENAI:
+            call = validation.completion_call(path, document, runner.launch, runner.abilities)
+        else:
+            call = forwarding.json_call(path, document, runner.launch)
+        return self._relay(request, runner).response(call)
+
+    def _relay(self, request: Request, runner: Runner) -> Relay:
+        return Relay(runner, partial(self._metrics.count_tokens, request.scope[CALLER], runner.launch.model_name))
+
+    def _description(self, runner: Runner, name: str) -> dict[str, Any]:
         """OpenAI's fields, then KServe's."""
-        name = self._launch.model_name
         openai = {"id": name, "object": "model", "created": self._created, "owned_by": "inferstack"}
-        return {**openai, "max_model_len": self._launch.context, "name": name, "ready": self._gateway.ready}
+        return {**openai, "max_model_len": runner.launch.context, "name": name, "ready": runner.ready}
+
+    @property
+    def _longest_context(self) -> int:
+        return max(runner.launch.context for runner in self._registry.runners)
 
     async def _body(self, request: Request) -> bytes:
-        limit = limits.body_bytes(self._launch.context)
-        too_large = Refusal(413, f"The body is larger than {limit} bytes. Send less.", "body_too_large")
-        declared = request.headers.get("content-length", "")
-        if declared.isdecimal() and int(declared) > limit:
+        media = limits.MEDIA_BYTES if self._registry.find().launch.passthrough else 0
+        return await _read(request, max(limits.body_bytes(self._longest_context), media))
+
+
+def _control_routes(gateway: Gateway, control: Control) -> list[Route]:
+    async def state(request: Request) -> Response:
+        # Only where there is no control key does a client's key come this far.
+        if CALLER in request.scope:
+            raise no_such_route()
+        return JSONResponse(control.state())
+
+    async def configure(request: Request) -> Response:
+        await state(request)
+        raw = await _read(request, _CONFIGURATION_BYTES)
+
+        async def answer(outlet: Outlet) -> None:
+            try:
+                await control.apply(Configuration.read(raw))
+            except LaunchError as error:
+                raise Refusal(422, str(error), "not_applied") from None
+            await outlet.document(control.state())
+
+        return UntilHangUp(answer, protocols.ENGINES_OWN, gateway.launch.silence_seconds if gateway.launch else 0)
+
+    return [Route(STATE_ROUTE, state), Route(CONFIGURATION_ROUTE, configure, methods=["PUT"])]
+
+
+async def _read(request: Request, limit: int) -> bytes:
+    too_large = Refusal(413, f"The body is larger than {limit} bytes. Send less.", "body_too_large")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise too_large
+    body = bytearray()
+    async for data in request.stream():
+        body += data
+        if len(body) > limit:
             raise too_large
-        body = bytearray()
-        async for data in request.stream():
-            body += data
-            if len(body) > limit:
-                raise too_large
-        return bytes(body)
-
-
-async def _no_such_route(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException) and error.status_code == 405:
-        raise Refusal(405, f"This route takes {(error.headers or {}).get('Allow')}.")
-    raise Refusal(404, "No such route. OpenAI clients need a base URL that ends in /v1.", "unknown_route")
-
-
-class _Front:
-    """Checks the key before any routing, words refusals, and counts requests."""
-
-    def __init__(self, app: ASGIApp, gateway: Gateway, metrics: Metrics) -> None:
-        self._app, self._gateway, self._metrics = app, gateway, metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        started, status, first_byte = time.monotonic(), _HUNG_UP, 0.0
-
-        async def noting(message: Message) -> None:
-            nonlocal status, first_byte
-            if message["type"] == "http.response.start":
-                status, first_byte = message["status"], time.monotonic() - started
-            await send(message)
-
-        is_open = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) in OPEN_PATHS
-        try:
-            if not is_open:
-                self._authorise(Headers(scope=scope))
-            await self._app(scope, receive, noting)
-        except Refusal as refusal:
-            body = refusal.for_kserve() if scope["path"].endswith(":predict") else refusal.for_openai()
-            await JSONResponse(body, refusal.status, refusal.headers)(scope, receive, noting)
-        except ClientDisconnect:
-            pass
-        if not is_open:
-            route = getattr(scope.get("endpoint"), "__name__", "none")
-            self._metrics.record(route, status, first_byte, time.monotonic() - started)
-
-    def _authorise(self, headers: Headers) -> None:
-        if self._gateway.launch and not self._gateway.launch.auth:
-            # Without a key, any web page could make its visitor's browser call a loopback endpoint.
-            if "origin" in headers:
-                raise Refusal(403, "An endpoint without a key takes no requests from web pages.")
-            return
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not self._gateway.accepts(key.strip().encode("latin-1")):
-            message = "Send the endpoint's key as `Authorization: Bearer KEY`. It is the stack's apiKey output."
-            raise Refusal(401, message, "invalid_api_key")
+    return bytes(body)

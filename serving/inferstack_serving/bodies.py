@@ -1,4 +1,4 @@
-"""The request bodies that the gateway accepts. A field that is not listed here never reaches the engine."""
+"""The request bodies that the gateway checks for llama.cpp, which itself checks little."""
 
 from typing import Annotated, Any, Literal
 
@@ -48,7 +48,18 @@ class ImagePart(Body):
     image_url: InlineImage
 
 
-Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+class Recording(Body):
+    # The engine takes an address here too.
+    data: Annotated[str, Field(pattern=r"^(data:|[^:]*$)")]
+    format: str | None = None
+
+
+class AudioPart(Body):
+    type: Literal["input_audio"]
+    input_audio: Recording
+
+
+Part = Annotated[TextPart | ImagePart | AudioPart, Field(discriminator="type")]
 
 
 class FunctionCall(Body):

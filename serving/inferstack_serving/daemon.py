@@ -1,8 +1,8 @@
 """The gateway as a background process on a user's machine, set up and updated through a control socket.
 
 Arguments: the descriptors of the listening TCP socket and of the control socket, and the log file.
-A control connection carries one JSON line each way. `{}` asks for the status; a line with `launch`,
-`keys`, `fingerprint` and `makeRoom` applies them. Closing the connection abandons that.
+A control connection carries one JSON line each way. `{}` asks for the status; one with `configuration`
+applies that. Closing the connection abandons it. The socket's folder, which only its user can enter, is the secret.
 """
 
 import asyncio
@@ -15,9 +15,11 @@ from typing import Any
 
 import uvloop
 
-from inferstack_serving.code import code_digest
+from inferstack_serving.configuration import Configuration
+from inferstack_serving.control import Control
 from inferstack_serving.gateway import Gateway
 from inferstack_serving.http_server import LOG_FORMAT, serve
+from inferstack_serving.keys import key_digests
 from inferstack_serving.launch import LaunchError, LaunchSpec
 
 _SECONDS_TO_FIRST_ORDER = 60
@@ -25,13 +27,9 @@ _LONGEST_LINE = 2**24
 _LOG_BYTES = 5 * 2**20
 
 
-class _Control:
+class _Socket:
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._fingerprint: str | None = None
-        # Read at the start: an upgrade changes the files under a running gateway.
-        self._code = code_digest()
-        self._applying = asyncio.Lock()
+        self._gateway, self._control = gateway, Control(gateway)
         self._ordered = asyncio.Event()
 
     async def run(self, listener: socket.socket) -> None:
@@ -39,8 +37,8 @@ class _Control:
         server = await asyncio.start_unix_server(self._converse, sock=listener, limit=_LONGEST_LINE)
         try:
             await asyncio.wait_for(self._ordered.wait(), _SECONDS_TO_FIRST_ORDER)
-            async with self._applying:
-                if self._fingerprint is None:
+            async with self._control.changing_models:
+                if not self._gateway.registry.has_served:
                     raise LaunchError("The first start failed.")
             await asyncio.Event().wait()
         finally:
@@ -58,15 +56,21 @@ class _Control:
             writer.close()
 
     async def _answer(self, order: dict[str, Any]) -> dict[str, Any]:
-        if "launch" in order:
-            async with self._applying:
-                self._ordered.set()
-                try:
-                    await self._gateway.apply(LaunchSpec.from_json(order["launch"]), order["keys"], order["makeRoom"])
-                except LaunchError as error:
-                    return {"error": str(error)}
-                self._fingerprint = order["fingerprint"]
-        return {"ready": self._gateway.ready, "fingerprint": self._fingerprint, "code": self._code}
+        if order:
+            self._ordered.set()
+            try:
+                await self._control.apply(Configuration.read(json.dumps(_configuration_in(order))))
+            except LaunchError as error:
+                return {"error": str(error)}
+        return self._control.state()
+
+
+def _configuration_in(order: dict[str, Any]) -> object:
+    if order.keys() != {"launch", "keys", "fingerprint", "makeRoom"}:
+        return order.get("configuration", order)
+    # As a format 1 checkout words it.
+    given = {"fingerprint": order["fingerprint"], "make_room": order["makeRoom"]}
+    return {"models": [json.loads(order["launch"])], "keys": key_digests(order["keys"]), **given}
 
 
 def main() -> None:
@@ -77,7 +81,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, handlers=[handler])
     gateway = Gateway()
     try:
-        uvloop.run(serve(gateway, listener, LaunchSpec.drain_seconds, _Control(gateway).run(control)))
+        uvloop.run(serve(gateway, listener, LaunchSpec.drain_seconds, _Socket(gateway).run(control)))
     except (LaunchError, TimeoutError):
         sys.exit(1)
 

@@ -13,9 +13,10 @@ from typing import Self
 import aiohttp
 
 from inferstack_serving.engine_command import engine_command, engine_environment
+from inferstack_serving.engine_kinds import Abilities, kind_of
 from inferstack_serving.launch import LaunchError, LaunchSpec
+from inferstack_serving.protocols import CHAT, COMPLETIONS
 from inferstack_serving.slots import Slots
-from inferstack_serving.validation import CHAT, COMPLETIONS
 
 log = logging.getLogger("engine")
 
@@ -34,9 +35,8 @@ class Engine:
 
     def __init__(self, launch: LaunchSpec) -> None:
         self.launch = launch
-        self.slots = Slots(launch.concurrency if launch.engine == "llama.cpp" else 0)
-        # False once llama.cpp has said that the model's template has no way to.
-        self.calls_tools = True
+        self.slots = Slots(kind_of(launch).slot_count(launch))
+        self.abilities = Abilities()
         self._last_lines: deque[str] = deque(maxlen=15)
         self._cleanup = AsyncExitStack()
 
@@ -121,8 +121,7 @@ class Engine:
                         raise await self._failed(self._ending())
                     await asyncio.sleep(0.05)
                 await self._complete_once()
-                if self.launch.engine == "llama.cpp":
-                    await self._learn_abilities()
+                self.abilities = await kind_of(self.launch).abilities(self.client, self.launch)
         except TimeoutError:
             raise await self._failed(f"gave no reply within {self.launch.start_timeout_seconds:g} s") from None
         except aiohttp.ClientError:
@@ -138,11 +137,6 @@ class Engine:
                     return
                 answer = f"{reply.status} {(await reply.text(errors='replace'))[:300]}"
         raise await self._failed(f"cannot complete a prompt ({answer})")
-
-    async def _learn_abilities(self) -> None:
-        async with self.client.get("/props") as reply:
-            if reply.status == 200:
-                self.calls_tools = (await reply.json()).get("chat_template_caps", {}).get("supports_tool_calls", True)
 
     async def _is_healthy(self) -> bool:
         with suppress(aiohttp.ClientError, TimeoutError):

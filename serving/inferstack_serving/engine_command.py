@@ -3,9 +3,12 @@
 import os
 
 from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, PREVIOUS_API_KEY_VARIABLE, LaunchSpec
+from inferstack_serving.orders import ACCESS_VARIABLE
 from inferstack_serving.threads import compute_threads
 
-_WITHHELD = (API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE, LAUNCH_VARIABLE, "LLAMA_API_KEY", "VLLM_API_KEY")
+_WITHHELD = (
+    API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE, LAUNCH_VARIABLE, ACCESS_VARIABLE, "LLAMA_API_KEY", "VLLM_API_KEY",
+)  # fmt: skip
 
 
 def engine_command(launch: LaunchSpec, socket: str, threads: int | None = None) -> list[str]:
@@ -14,7 +17,7 @@ def engine_command(launch: LaunchSpec, socket: str, threads: int | None = None) 
         command += ["--model", launch.model_path]
     if launch.engine == "vllm":
         return [*command, "--uds", socket]
-    given = {*command, *launch.environment}
+    given = {*command, *engine_environment(launch)}
     # Left alone, the count for prompts follows the one for replies.
     if given.isdisjoint({"-t", "--threads", "LLAMA_ARG_THREADS"}):
         count = str(threads or compute_threads())

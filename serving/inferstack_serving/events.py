@@ -1,20 +1,21 @@
 """The engine's server-sent events: passed on whole, or joined into one reply."""
 
 import json
+import re
 from collections.abc import AsyncIterator
 from typing import Any
 
 import aiohttp
 
+from inferstack_serving.call import Call
+from inferstack_serving.protocols import CHAT, DONE, OPENAI, Protocol
 from inferstack_serving.refusal import Refusal, engine_stopped
-from inferstack_serving.validation import CHAT, Call
 
-DONE = b"data: [DONE]\n\n"
-_ERROR = b'data: {"error"'
+_REPORT = re.compile(rb'"(usage|timings)": ?\{')
 _NAMES = ("id", "type", "role")
 
 
-async def whole_events(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def whole_events(reply: aiohttp.ClientResponse, protocol: Protocol = OPENAI[CHAT]) -> AsyncIterator[bytes]:
     """Runs of complete events, unparsed. Raises `Refusal` if the stream ends before its last one."""
     rest = sent = b""
     try:
@@ -25,7 +26,7 @@ async def whole_events(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
                 yield sent
     except aiohttp.ClientError:
         raise engine_stopped() from None
-    if not sent.endswith(DONE) and not sent[:-2].rpartition(b"\n\n")[2].startswith(_ERROR):
+    if not (sent[:-2].rpartition(b"\n\n")[2] + b"\n\n").startswith(protocol.last_events):
         raise engine_stopped()
 
 
@@ -37,6 +38,12 @@ async def parsed_events(reply: aiohttp.ClientResponse) -> AsyncIterator[dict[str
                 if "error" in chunk:
                     raise Refusal(502, f"The engine failed: {chunk['error'].get('message')}", "engine_error")
                 yield chunk
+
+
+def reports_in(events: bytes) -> list[tuple[bytes, dict[str, Any]]]:
+    """The events that may tell the usage, each with its data. Parsing the others would slow every stream."""
+    found = (event for event in events.split(b"\n\n") if _REPORT.search(event))
+    return [(event + b"\n\n", json.loads(event.partition(b"data: ")[2])) for event in found]
 
 
 def encoded(chunk: dict[str, Any]) -> bytes:

@@ -5,7 +5,7 @@ import logging
 import resource
 import signal
 import socket
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,7 +15,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from inferstack_serving import limits
 from inferstack_serving.app import make_app
+from inferstack_serving.control import Control
 from inferstack_serving.gateway import Gateway
+from inferstack_serving.lingering import Lingering
 
 LOG_FORMAT = "%(asctime)s %(name)s: %(message)s"
 # Longer than the idle time of common proxies, which would otherwise reuse a connection as it closes.
@@ -110,21 +112,41 @@ class _Protocol(HttpToolsProtocol):
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, app: Lingering, linger_seconds: Callable[[], float]) -> None:
+        super().__init__(config)
+        self._app, self._linger_seconds = app, linger_seconds
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         # uvicorn would raise the signal again after its drain, before the engine is stopped.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, setattr, self, "should_exit", True)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._stop)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._leave)
         yield
+
+    def _leave(self) -> None:
+        if self._app.is_leaving:
+            self._stop()
+        else:
+            self._leaving = asyncio.create_task(self._app.until_forgotten(self._linger_seconds()))
+            self._leaving.add_done_callback(self._stop)
+
+    def _stop(self, _: object = None) -> None:
+        self.should_exit = True
 
 
 async def serve(
-    gateway: Gateway, listener: socket.socket, drain_seconds: float, control: Coroutine[Any, Any, None]
+    gateway: Gateway,
+    listener: socket.socket,
+    drain_seconds: float,
+    control: Coroutine[Any, Any, None],
+    channel: Control | None = None,
+    linger_seconds: float = 0,
 ) -> None:
     """Runs until SIGTERM, or until `control` raises; then finishes the requests in flight."""
+    app = Lingering(make_app(gateway, channel))
     _allow_many_connections()
     config = uvicorn.Config(
-        make_app(gateway),
+        app,
         http=_Protocol,
         ws="none",
         lifespan="off",
@@ -136,7 +158,8 @@ async def serve(
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(drain_seconds),
     )
-    server = _Server(config)
+    # No router knows a gateway that has never been ready.
+    server = _Server(config, app, lambda: linger_seconds if gateway.registry.has_served else 0)
     controller = asyncio.create_task(control)
 
     def stop_on_failure(task: asyncio.Task[None]) -> None:

@@ -7,6 +7,10 @@ from typing import Any, Literal, Self
 LAUNCH_VARIABLE = "INFERSTACK_LAUNCH"
 API_KEY_VARIABLE = "INFERSTACK_API_KEY"
 PREVIOUS_API_KEY_VARIABLE = "INFERSTACK_PREVIOUS_API_KEY"
+# Names a rented machine.
+MACHINE_VARIABLE = "INFERSTACK_MACHINE"
+# Written only when they are set, so that an older gateway is asked for nothing that it lacks.
+_SINCE_FORMAT_ONE = ("folder", "passthrough", "silence_seconds", "linger_seconds")
 
 
 class LaunchError(Exception):
@@ -29,6 +33,8 @@ class Download:
     files: tuple[RemoteFile, ...]
     repo: str | None = None
     revision: str | None = None
+    # Within the cache. Given, it holds the files side by side, without their own folders.
+    folder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,13 +57,22 @@ class LaunchSpec:
     auth: bool = True
     start_timeout_seconds: float = 600
     drain_seconds: float = 120
+    # What clients of the bare engine count on: llama.cpp's own routes and fields, media by address, large bodies.
+    passthrough: bool = False
+    # The longest that a client is left without a byte, for a proxy that cuts silent requests. 0 is no limit.
+    silence_seconds: float = 0
+    # The longest that a container goes on accepting after SIGTERM, until routers have forgotten it.
+    linger_seconds: float = 30
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        values = _without_later_defaults(LaunchSpec, asdict(self))
+        if self.download:
+            values["download"] = _without_later_defaults(Download, values["download"])
+        return json.dumps(values, sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Fields from a later release are ignored, so that a running gateway can take its updates."""
+        """Raises `LaunchError` for a field of a later release: leaving it out would serve something else."""
         values = _known(cls, json.loads(text))
         if download := values.get("download"):
             files = tuple(RemoteFile(**_known(RemoteFile, file)) for file in download["files"])
@@ -65,6 +80,16 @@ class LaunchSpec:
         return cls(**{**values, "command": tuple(values["command"])})
 
 
+def gave_up(machine_name: str) -> str:
+    """How the line starts that a machine logs when its engine cannot run."""
+    return f"inferstack: {machine_name} gave up: "
+
+
+def _without_later_defaults(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    return {name: it for name, it in values.items() if name not in _SINCE_FORMAT_ONE or it != getattr(kind, name)}
+
+
 def _known(kind: type, values: dict[str, Any]) -> dict[str, Any]:
-    names = {item.name for item in fields(kind)}
-    return {name: value for name, value in values.items() if name in names}
+    if unknown := sorted(values.keys() - {item.name for item in fields(kind)}):
+        raise LaunchError(f"This gateway does not understand {', '.join(unknown)}. Run `inferstack upgrade`.")
+    return values

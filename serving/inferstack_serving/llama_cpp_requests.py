@@ -1,10 +1,28 @@
 """What llama.cpp needs changed in a request, and what it would pass over in silence."""
 
+import re
+from itertools import accumulate
 from typing import Any
 
+from inferstack_serving import limits
 from inferstack_serving.grammar import Grammars
 from inferstack_serving.launch import LaunchSpec
 from inferstack_serving.refusal import Refusal
+from inferstack_serving.schemas import schema_holders
+
+# Read by tools/server/server-schema.cpp and server-common.cpp, beyond OpenAI's.
+OWN_FIELDS = frozenset((
+    "adaptive_decay", "adaptive_target", "add_generation_prompt", "backend_sampling", "cache_prompt",
+    "continue_final_message", "dry_allowed_length", "dry_base", "dry_multiplier", "dry_penalty_last_n",
+    "dry_sequence_breakers", "dynatemp_exponent", "dynatemp_range", "generation_prompt", "grammar", "json_schema",
+    "lora", "min_keep", "mirostat", "mirostat_eta", "mirostat_tau", "n_cache_reuse", "n_discard", "n_indent", "n_keep",
+    "n_predict", "n_probs", "parse_tool_calls", "post_sampling_probs", "reasoning_budget_message",
+    "reasoning_budget_tokens", "reasoning_format", "repeat_last_n", "return_progress", "return_tokens", "samplers",
+    "t_max_predict_ms", "thinking_budget_tokens", "timings_per_token", "top_n_sigma", "verbose", "xtc_probability",
+    "xtc_threshold",
+))  # fmt: skip
+# In a grammar: a string, a set of characters or a comment, and else a bracket.
+_BRACKETS = re.compile(r""""(?:\\.|[^"\\])*"?|\[(?:\\.|[^\]\\])*\]?|#.*|([()])""")
 
 
 def adapt(body: dict[str, Any], launch: LaunchSpec) -> set[str]:
@@ -22,7 +40,10 @@ def adapt(body: dict[str, Any], launch: LaunchSpec) -> set[str]:
     # A busy engine notices a hang-up only when it writes, so it always streams. It cannot with tools and logprobs.
     if not body.get("stream") and not (body.get("logprobs") and body.get("tools")):
         body.update(stream=True, stream_options={"include_usage": True})
-    return _prepare_schemas(body)
+    form = body.get("response_format", {})
+    if form.get("type") == "json_schema" and "schema" not in form.get("json_schema", {}):
+        raise Refusal(400, "response_format needs its schema in json_schema.schema.", param="response_format")
+    return prepare_grammars(body)
 
 
 def _require_tool(body: dict[str, Any]) -> None:
@@ -40,15 +61,22 @@ def _require_tool(body: dict[str, Any]) -> None:
         body.pop("response_format", None)
 
 
-def _prepare_schemas(body: dict[str, Any]) -> set[str]:
-    form = body.get("response_format", {})
-    holders = [("tools", tool["function"], "parameters") for tool in body.get("tools", ())]
-    holders += [("response_format", holder, "schema") for holder in (form, form.get("json_schema", {}))]
-    if form.get("type") == "json_schema" and "schema" not in form.get("json_schema", {}):
-        raise Refusal(400, "response_format needs its schema in json_schema.schema.", param="response_format")
+def demands_a_tool(body: dict[str, Any]) -> bool:
+    """In the words of any protocol."""
+    choice = body.get("tool_choice")
+    return choice.get("type") in ("any", "tool", "function") if isinstance(choice, dict) else choice == "required"
+
+
+def ignored_names(keywords: set[str]) -> list[str]:
+    return [f"schema.{keyword.lstrip('$')}" for keyword in sorted(keywords)]
+
+
+def prepare_grammars(body: dict[str, Any]) -> set[str]:
+    """Changes the schemas in place. Returns their keywords that a reply may break."""
+    _check_grammar(body.get("grammar"))
     grammars, loose = Grammars(), set()
-    for param, holder, key in holders:
-        unenforced = grammars.prepare(holder[key]) if key in holder else set()
+    for param, holder, key in schema_holders(body):
+        unenforced = grammars.prepare(holder[key])
         if unenforced and holder.get("strict"):
             names = ", ".join(sorted(unenforced))
             way_out = "Remove that, or set strict to false and check the reply yourself"
@@ -56,3 +84,15 @@ def _prepare_schemas(body: dict[str, Any]) -> set[str]:
             raise Refusal(400, message, "unsupported_schema", param)
         loose |= unenforced
     return loose
+
+
+def _check_grammar(grammar: object) -> None:
+    """The engine reads brackets by recursion."""
+    if not isinstance(grammar, str):
+        return
+    if len(grammar) <= limits.GRAMMAR_CHARACTERS:
+        steps = ({"(": 1, ")": -1}.get(bracket, 0) for bracket in _BRACKETS.findall(grammar))
+        if max(accumulate(steps, initial=0)) <= limits.PATTERN_DEPTH:
+            return
+    most = f"{limits.GRAMMAR_CHARACTERS} characters and {limits.PATTERN_DEPTH} levels of brackets"
+    raise Refusal(400, f"A grammar may have at most {most}. Make it smaller.", param="grammar")

@@ -2,7 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from inferstack_serving.admission import Admission
 from inferstack_serving.gateway import Gateway
+from inferstack_serving.protocols import Tokens
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -22,10 +24,18 @@ class Metrics:
                 ("inferstack_first_byte_seconds", "Time to the reply's start: for a stream, its first token"),
             )
         )
+        self._calls = Counter("inferstack_calls", "Requests by the name of their key", ["caller"], registry=registry)
+        self._tokens = Counter(
+            "inferstack_tokens", "Tokens that the engine reported", ["caller", "model", "kind"], registry=registry
+        )
+
+        def queues() -> list[Admission]:
+            return [runner.admission for runner in gateway.registry.runners]
+
         for name, text, read in (
             ("inferstack_ready", "1 while the engine can answer", lambda: gateway.ready),
-            ("inferstack_busy_slots", "Replies being generated", lambda: gateway.admission.busy),
-            ("inferstack_queued_requests", "Requests that wait for a slot", lambda: gateway.admission.waiting),
+            ("inferstack_busy_slots", "Replies being generated", lambda: sum(it.busy for it in queues())),
+            ("inferstack_queued_requests", "Requests that wait for a slot", lambda: sum(it.waiting for it in queues())),
             ("inferstack_engine_restarts", "Times that the engine died", lambda: gateway.restarts),
         ):
             Gauge(name, text, registry=registry).set_function(read)
@@ -35,6 +45,13 @@ class Metrics:
         if status == 200:
             self._first_byte.labels(route).observe(first_byte)
             self._duration.labels(route).observe(duration)
+
+    def count_call(self, caller: str) -> None:
+        self._calls.labels(caller).inc()
+
+    def count_tokens(self, caller: str, model: str, tokens: Tokens) -> None:
+        for kind, count in tokens._asdict().items():
+            self._tokens.labels(caller, model, kind).inc(count)
 
     async def exposition(self) -> bytes:
         engine = await self._gateway.engine_metrics()

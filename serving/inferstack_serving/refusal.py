@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from inferstack_serving import limits
+
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
 
@@ -16,9 +18,12 @@ class Refusal(Exception):
             return {"WWW-Authenticate": "Bearer"}
         return {"Retry-After": "2"} if self.status in (429, 503) else {}
 
+    @property
+    def kind(self) -> str:
+        return _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
+
     def for_openai(self) -> dict[str, Any]:
-        kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
-        return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
+        return {"error": {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}}
 
     def for_kserve(self) -> dict[str, Any]:
         return {"error": self.message}
@@ -32,3 +37,16 @@ def context_exceeded(context: int, detail: str = "") -> Refusal:
     """Clients tell this error by OpenAI's words and code, and then shorten the conversation or change the model."""
     message = f"This model's maximum context length is {context} tokens, and the request needs more. Shorten it."
     return Refusal(400, f"{message} {detail}".strip(), "context_length_exceeded", "messages")
+
+
+def no_such_model(name: object, served: list[str]) -> Refusal:
+    message = f"The model {str(name)[:80]!r} does not exist. This endpoint serves {', '.join(map(repr, served))}."
+    return Refusal(404, message, "model_not_found", "model")
+
+
+def no_such_route() -> Refusal:
+    return Refusal(404, "No such route. OpenAI clients need a base URL that ends in /v1.", "unknown_route")
+
+
+def too_many_values() -> Refusal:
+    return Refusal(400, f"The request holds more than {limits.VALUES} values. Send less at a time.")

@@ -1,91 +1,116 @@
-"""Carries one call to the engine and its reply back, and drops both when the client hangs up."""
+"""Carries one call to the engine and its reply back, and counts its tokens."""
 
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
-from starlette.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
 from inferstack_serving import events
-from inferstack_serving.gateway import Gateway
+from inferstack_serving.call import Call, payload_of
+from inferstack_serving.engine_kinds import kind_of
+from inferstack_serving.outlet import EVENT_STREAM, JSON, Outlet, UntilHangUp
+from inferstack_serving.protocols import ENGINES_OWN, OPENAI, PREDICT, Tokens
 from inferstack_serving.refusal import Refusal, context_exceeded, engine_stopped
-from inferstack_serving.validation import Call
+from inferstack_serving.runner import Runner
 
-# llama.cpp answers 500 whenever it cannot read a request. Only these are faults of its own.
-_ENGINE_FAULTS = ("Compute error", "Context size has been exceeded", "Invalid input batch", "bad_alloc")
-_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_TOO_LONG = ("context size", "context length", "max_model_len")
 
 
-class UntilHangUp(Response):
-    """A response that is still to be worked out. The work is cancelled if the client goes away."""
+class Relay:
+    def __init__(self, runner: Runner, count: Callable[[Tokens], None]) -> None:
+        self._runner, self._count = runner, count
 
-    def __init__(self, work: Callable[[Scope, Receive, Send], Awaitable[None]]) -> None:
-        self._work = work
+    def response(self, call: Call) -> Response:
+        ignored = ", ".join(name for name in call.ignored[:20] if re.fullmatch(r"[\w.]+", name, re.ASCII))[:400]
+        headers = {"X-Ignored-Fields": ignored} if ignored else {}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def hang_up() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
+        async def answer(outlet: Outlet) -> None:
+            async with self._exchange(call) as reply:
+                if call.engine_streams and not call.client_streams:
+                    await outlet.document(await self._joined(reply, call))
+                elif reply.content_type == EVENT_STREAM:
+                    await self._stream(reply, call, outlet)
+                else:
+                    body = await _body(reply)
+                    self._count_in(body, call)
+                    await outlet.whole(body, reply.headers.get("Content-Type", JSON), reply.status)
 
-        work, watch = asyncio.ensure_future(self._work(scope, receive, send)), asyncio.ensure_future(hang_up())
+        return UntilHangUp(answer, call.protocol, self._runner.launch.silence_seconds, call.client_streams, headers)
+
+    def predictions(self, calls: list[Call]) -> Response:
+        async def text_of(call: Call) -> str:
+            async with self._exchange(call) as reply:
+                if call.engine_streams:
+                    whole = await self._joined(reply, call)
+                else:
+                    self._count_in(body := await _body(reply), call)
+                    whole = json.loads(body)
+            return whole["choices"][0]["message"]["content"] or ""
+
+        async def answer(outlet: Outlet) -> None:
+            try:
+                async with asyncio.TaskGroup() as group:
+                    texts = [group.create_task(text_of(call)) for call in calls]
+            except* Refusal as refusals:
+                raise refusals.exceptions[0] from None
+            await outlet.document({"predictions": [text.result() for text in texts]})
+
+        return UntilHangUp(answer, PREDICT, self._runner.launch.silence_seconds)
+
+    @asynccontextmanager
+    async def _exchange(self, call: Call) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A reply to pass on. The engine's own routes keep their own errors."""
+        async with self._runner.exchange(call) as reply:
+            if reply.status == 200 or call.protocol is ENGINES_OWN:
+                yield reply
+                return
+            refusal = self._refusal(reply.status, _message_in(await _body(reply)))
+        if refusal.code != "context_length_exceeded" or not call.has_ceiling:
+            raise refusal
+        # The context is the lower ceiling, unless the prompt alone is too long.
+        body = {name: it for name, it in json.loads(call.payload).items() if not re.fullmatch("max_.*tokens", name)}
+        async with self._exchange(replace(call, payload=payload_of(body), has_ceiling=False)) as reply:
+            yield reply
+
+    def _refusal(self, status: int, message: str) -> Refusal:
+        launch = self._runner.launch
+        if kind_of(launch).is_own_fault(status, message):
+            return Refusal(503 if status == 503 else 502, f"The engine failed: {message}", "engine_error")
+        if any(words in message for words in _TOO_LONG):
+            return context_exceeded(launch.context, f"The engine says: {message}")
+        return Refusal(404 if status == 404 else 400, message)
+
+    async def _joined(self, reply: aiohttp.ClientResponse, call: Call) -> dict[str, Any]:
+        whole = await events.joined_reply(reply, call)
+        self._count(call.protocol.tokens(whole))
+        return whole
+
+    async def _stream(self, reply: aiohttp.ClientResponse, call: Call, outlet: Outlet) -> None:
+        reports_each_choice = call.choices > 1 and call.path in OPENAI and self._runner.launch.engine == "llama.cpp"
+        runs = events.with_one_usage(reply, call) if reports_each_choice else events.whole_events(reply, call.protocol)
+        tokens = Tokens()
+        await outlet.start(EVENT_STREAM)
         try:
-            await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+            async for data in runs:
+                for event, report in events.reports_in(data):
+                    tokens = Tokens(*map(max, tokens, call.protocol.tokens(report)))
+                    if call.hides_usage and not report.get("choices"):
+                        data = data.replace(event, b"")
+                if data:
+                    await outlet.write(data)
         finally:
-            watch.cancel()
-            work.cancel()
-            await asyncio.wait([work])
-        if not work.cancelled():
-            work.result()
+            self._count(tokens)
 
-
-def openai_response(gateway: Gateway, call: Call) -> Response:
-    ignored = ", ".join(name for name in call.ignored[:20] if re.fullmatch(r"[\w.]+", name, re.ASCII))[:400]
-    headers = {"X-Ignored-Fields": ignored} if ignored else {}
-
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        if call.client_streams:
-            await _stream(gateway, call, headers, send)
-        else:
-            await JSONResponse(await _whole_reply(gateway, call), headers=headers)(scope, receive, send)
-
-    return UntilHangUp(answer)
-
-
-def kserve_response(gateway: Gateway, calls: list[Call]) -> Response:
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            async with asyncio.TaskGroup() as group:
-                replies = [group.create_task(_whole_reply(gateway, call)) for call in calls]
-        except* Refusal as refusals:
-            raise refusals.exceptions[0] from None
-        texts = [reply.result()["choices"][0]["message"]["content"] or "" for reply in replies]
-        await JSONResponse({"predictions": texts})(scope, receive, send)
-
-    return UntilHangUp(answer)
-
-
-async def _whole_reply(gateway: Gateway, call: Call) -> Any:
-    async with gateway.exchange(call) as reply:
-        await _require_success(gateway, reply)
-        return await events.joined_reply(reply, call) if call.engine_streams else json.loads(await _body(reply))
-
-
-async def _stream(gateway: Gateway, call: Call, headers: dict[str, str], send: Send) -> None:
-    last = b""
-    async with gateway.exchange(call) as reply:
-        await _require_success(gateway, reply)
-        raw_headers = [(name.lower().encode(), value.encode()) for name, value in (_STREAM_HEADERS | headers).items()]
-        await send({"type": "http.response.start", "status": 200, "headers": raw_headers})
-        try:
-            async for data in events.with_one_usage(reply, call) if call.choices > 1 else events.whole_events(reply):
-                await send({"type": "http.response.body", "body": data, "more_body": True})
-        except Refusal as refusal:
-            last = events.encoded(refusal.for_openai())
-    await send({"type": "http.response.body", "body": last})
+    def _count_in(self, body: bytes, call: Call) -> None:
+        with suppress(ValueError):
+            if b'"usage"' in body and isinstance(document := json.loads(body), dict):
+                self._count(call.protocol.tokens(document))
 
 
 async def _body(reply: aiohttp.ClientResponse) -> bytes:
@@ -93,19 +118,6 @@ async def _body(reply: aiohttp.ClientResponse) -> bytes:
         return await reply.read()
     except aiohttp.ClientError:
         raise engine_stopped() from None
-
-
-async def _require_success(gateway: Gateway, reply: aiohttp.ClientResponse) -> None:
-    if reply.status == 200:
-        return
-    message = _message_in(await _body(reply))
-    is_llama_cpp = gateway.launch is not None and gateway.launch.engine == "llama.cpp"
-    unreadable = is_llama_cpp and reply.status in (500, 501) and not any(fault in message for fault in _ENGINE_FAULTS)
-    if reply.status >= 500 and not unreadable:
-        raise Refusal(503 if reply.status == 503 else 502, f"The engine failed: {message}", "engine_error")
-    if gateway.launch and ("context size" in message or "context length" in message):
-        raise context_exceeded(gateway.launch.context, f"The engine says: {message}")
-    raise Refusal(400, message)
 
 
 def _message_in(body: bytes) -> str:

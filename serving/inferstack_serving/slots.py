@@ -26,11 +26,11 @@ class Slots:
     def in_flight(self) -> int:
         return len(self._taken) + self._unplaced
 
-    def take(self, blocks: Sequence[int], choices: int) -> int | None:
+    def take(self, blocks: Sequence[int] | None, choices: int) -> int | None:
         """The slot that has most of the prompt cached, else the lowest. None leaves it to the engine."""
         free = [slot for slot in range(len(self._cached)) if slot not in self._taken]
         # While the engine has placed anything, which slots are free is not known here.
-        if choices > 1 or self._unplaced or not free:
+        if blocks is None or choices > 1 or self._unplaced or not free:
             self._unplaced += 1
             return None
         slot = max(free, key=lambda it: (_worth(self._cached[it], blocks), -it))

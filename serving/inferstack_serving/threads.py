@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """Logical CPUs within this process's affinity and its cgroup's quota."""
@@ -25,7 +23,12 @@ def _affinity() -> set[int]:
 def _physical_cores(root: Path) -> int:
     topology = root / "sys/devices/system/cpu"
     cores = {_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in _affinity()}
-    return len(cores) or psutil.cpu_count(logical=False) or 1
+    if cores:
+        return len(cores)
+    # Only off Linux, so no container needs this package.
+    import psutil
+
+    return psutil.cpu_count(logical=False) or 1
 
 
 def _quotas(root: Path) -> Iterator[float]:

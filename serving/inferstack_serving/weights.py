@@ -7,11 +7,11 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
-from huggingface_hub import constants, get_token, hf_hub_url
 
+from inferstack_serving.hub_access import hub_access
 from inferstack_serving.launch import LAUNCH_VARIABLE, Download, LaunchError, LaunchSpec, RemoteFile
 from inferstack_serving.transfer import TransferFailed, transfer
 
@@ -22,10 +22,12 @@ _MAKE_ROOM = "Make room, or choose a smaller quantization"
 
 def model_file(download: Download, cache: Path) -> Path:
     """Where the first file lies once it is downloaded."""
-    return folder_of(download, cache) / download.files[0].name
+    return _path_of(download.files[0], download, cache)
 
 
 def folder_of(download: Download, cache: Path) -> Path:
+    if download.folder:
+        return cache / download.folder
     if download.repo:
         return cache / download.repo.replace("/", "--") / (download.revision or "main").replace("/", "--")
     first = download.files[0]
@@ -37,7 +39,7 @@ def fetch(download: Download, cache: Path, token: str | None, progress: Progress
     folder = folder_of(download, cache)
     try:
         for file in download.files:
-            path = folder / file.name
+            path = _path_of(file, download, cache)
             if not path.resolve().is_relative_to(folder.resolve()):
                 raise LaunchError(f"The model names a file outside its own folder: {file.name!r}.")
             if not _is_whole(path, file):
@@ -49,6 +51,10 @@ def fetch(download: Download, cache: Path, token: str | None, progress: Progress
         way_out = f" {if_full}." if error.errno == errno.ENOSPC else ""
         raise LaunchError(f"Cannot store the model in {folder}: {error.strerror or error}.{way_out}") from None
     return model_file(download, cache)
+
+
+def _path_of(file: RemoteFile, download: Download, cache: Path) -> Path:
+    return folder_of(download, cache) / (file.name.rpartition("/")[2] if download.folder else file.name)
 
 
 def _is_whole(path: Path, file: RemoteFile) -> bool:
@@ -69,24 +75,22 @@ def _fetch_file(
             f"{file.name} needs {(file.size - have) / 1e9:.1f} GB more, but {path.parent} has {free / 1e9:.1f} GB "
             f"free. {if_full}."
         )
-    if constants.HF_HUB_OFFLINE:
+    hub = hub_access()
+    if hub.is_offline:
         raise LaunchError(f"{file.name} is not downloaded yet, and HF_HUB_OFFLINE is set. Unset it.")
-    url = file.url or hf_hub_url(download.repo or "", file.name, revision=download.revision)
+    revision = quote(download.revision or "main", safe="")
+    url = file.url or f"{hub.endpoint}/{download.repo}/resolve/{revision}/{quote(file.name)}"
     # The hub's token goes to the hub alone.
-    token = None if file.url else (token or _saved_token() or "").strip()
+    token = None if file.url else (token or hub.saved_token or "").strip()
     with partial.open("ab") as stream:
         try:
-            transfer(url, token, stream, file.size, constants.HF_HUB_DOWNLOAD_TIMEOUT, _reporter(file, progress))
+            transfer(url, token, stream, file.size, hub.timeout_seconds, _reporter(file, progress))
         except TransferFailed as failure:
             raise LaunchError(_explained(failure, download, file, url)) from None
     if file.sha256 and _sha256(partial) != file.sha256:
         partial.unlink()
         raise LaunchError(f"{file.name} arrived damaged: its checksum is wrong. It was removed; try again.")
     partial.replace(path)
-
-
-def _saved_token() -> str | None:
-    return None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
 
 
 def _explained(failure: TransferFailed, download: Download, file: RemoteFile, url: str) -> str:
@@ -118,7 +122,7 @@ def _reporter(file: RemoteFile, progress: Progress) -> Callable[[int], None]:
 
 
 def main() -> None:
-    """The gateway runs this as a child, so that the hub client's memory is given back."""
+    """The gateway runs this as a child, so that a download holds up no request."""
     launch = LaunchSpec.from_json(os.environ[LAUNCH_VARIABLE])
     if launch.download is None:
         sys.exit("The launch spec names neither a model's path nor a download.")

@@ -1,10 +1,14 @@
-"""The serving image on its own, with no cluster."""
+"""The gateway's container on its own, with no cluster."""
 
+import subprocess
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import requests
 
+from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
+from inferstack.delivery.settings import MirrorSettings
+from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE
 from tests.lab.processes import until
 from tests.lab.sandbox import Sandbox
 
@@ -25,14 +29,48 @@ def running_image(docker, image, launch, model, user="65532:65532"):
         )  # fmt: skip
         container = docker.run("run", *options, image).stdout.strip()
         stack.callback(docker.run, "rm", "--force", container)
-        url = f"http://127.0.0.1:{sandbox.publish(launch.port)}"
+        yield _answering(docker, container, f"http://127.0.0.1:{sandbox.publish(launch.port)}")
 
-        def healthy():
-            try:
-                return requests.get(f"{url}/health", timeout=30).ok
-            except requests.ConnectionError:
-                assert docker.inspect(container)["State"]["Running"], docker.run("logs", container).stderr
-                return False
 
-        until(healthy, "the image to answer")
-        yield url
+@contextmanager
+def running_official(docker, image, launch, mirror, mounts=(), variables=None):
+    """The gateway delivered into `image`, as non-root on a read-only root. Gives its URL.
+
+    `mounts` maps paths here to paths inside.
+    """
+    environment = {
+        **gateway_variables("/workspace/inferstack", MirrorSettings(**mirror.settings)),
+        LAUNCH_VARIABLE: replace(launch, host="127.0.0.1", port=8000).to_json(),
+        API_KEY_VARIABLE: KEY,
+        "HOME": "/tmp",
+        **(variables or {}),
+    }
+    with ExitStack() as stack:
+        sandbox = Sandbox(docker, image, [mirror.port])
+        stack.callback(sandbox.close)
+        options = (
+            "--detach", f"--network=container:{sandbox.name}", "--user=65532:65532", "--read-only", "--cap-drop=ALL",
+            # Docker's own /tmp runs no programs.
+            "--tmpfs=/tmp", "--tmpfs=/workspace:exec,mode=1777", "--shm-size=1g",
+            *(f"--volume={path}:{inside}:ro" for path, inside in dict(mounts).items()),
+            *(f"--env={name}={value}" for name, value in environment.items()),
+            f"--entrypoint={ENTRYPOINT[0]}",
+        )  # fmt: skip
+        container = docker.run("run", *options, image, *ENTRYPOINT[1:]).stdout.strip()
+        stack.callback(docker.run, "rm", "--force", container)
+        yield _answering(docker, container, f"http://127.0.0.1:{sandbox.publish(8000)}")
+
+
+def _answering(docker, container, url):
+    def healthy():
+        try:
+            return requests.get(f"{url}/health", timeout=30).ok
+        except requests.ConnectionError:
+            is_running = docker.inspect(container)["State"]["Running"]
+        if not is_running:
+            lines = docker.run("logs", container, stderr=subprocess.STDOUT).stdout.splitlines()
+            raise AssertionError("\n".join([*(it for it in lines if "Error" in it), *lines[-5:]]))
+        return False
+
+    until(healthy, "the image to answer", 800)
+    return url

@@ -77,13 +77,33 @@ class Docker(DockerClient):
     def look_alike(self, llama_server):
         name = f"lab/llama.cpp:{hashlib.sha256(_LOOK_ALIKE.encode() + llama_server.read_bytes()).hexdigest()[:12]}"
         if not self._has(name):
-            if not self._has(_ROOTFS):
-                self._bootstrap()
+            self._plain_system()
             context = self.folder / "look-alike"
             context.mkdir()
             shutil.copy(llama_server, context)
             (context / "Dockerfile").write_text(_LOOK_ALIKE)
             self.run("build", "--network=none", f"--tag={name}", context)
+        return name
+
+    def _plain_system(self):
+        """bash, curl and apt, as in the engines' official images."""
+        if not self._has(_ROOTFS):
+            self._bootstrap()
+        return _ROOTFS
+
+    def vllm_look_alike(self):
+        """Mount the lab's vLLM into it, which may lie in root's home."""
+        recipe = (
+            f"FROM {self._plain_system()}\nRUN chmod 755 /root && apt-get update && apt-get install --yes libnuma1\n"
+        )
+        self.run("build", "--network=host", "--tag=lab/vllm:look-alike", "-", input=recipe)
+        return "lab/vllm:look-alike"
+
+    def published(self, image):
+        """Its reference in the lab's registry."""
+        name = f"{self.registry}/{image}"
+        self.run("tag", image, name)
+        self.run("push", name)
         return name
 
     def serving_image(self, base):

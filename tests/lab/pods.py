@@ -79,15 +79,20 @@ class ContainerPod:
         if (pull := docker.run("pull", image, check=False)).returncode:
             self._stuck = _not_created("ErrImagePull", pull.stderr.strip())
             return
-        user = docker.inspect(image)["Config"]["User"].partition(":")[0]
+        given = dig(self._container, "securityContext", "runAsUser")
+        user = str(given or docker.inspect(image)["Config"]["User"].partition(":")[0])
         if dig(self._container, "securityContext", "runAsNonRoot") and not (user.isdigit() and int(user)):
             self._stuck = _not_created("CreateContainerConfigError", "container has runAsNonRoot but no numeric user")
             return
         options = [*self._variables(), *self._mounts(), *self._limits()]
-        self._sandbox = Sandbox(docker, image, lent_ports)
-        docker.run(
-            "run", "--detach", f"--name={self._name}", f"--network=container:{self._sandbox.name}", *options, image
+        options += (
+            [f"--user={given}:{dig(self._container, 'securityContext', 'runAsGroup', default=0)}"] if given else []
         )
+        command = [expanded(word, {}) for word in self._container.get("command", ())]
+        options += [f"--entrypoint={program}" for program in command[:1]]
+        self._sandbox = Sandbox(docker, image, lent_ports)
+        options += [f"--name={self._name}", f"--network=container:{self._sandbox.name}"]
+        docker.run("run", "--detach", *options, image, *command[1:])
 
     def observe(self):
         if self._stuck:
@@ -114,7 +119,7 @@ class ContainerPod:
 
     def stop(self):
         if self._sandbox:
-            self._docker.run("stop", "--time=10", self._name, check=False)
+            self._docker.run("stop", "--time=1", self._name, check=False)
             self._docker.run("rm", "--force", self._name, check=False)
             self._sandbox.close()
 
@@ -146,6 +151,12 @@ class ContainerPod:
             folder = self._docker.folder / "volumes" / (claim or f"{self._name}-{mount['name']}")
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o2775 if claim else 0o777)
+            # Never renewed, as if a real kubelet's minute or two had not passed yet.
+            if secret := dig(volumes[mount["name"]], "secret", "secretName"):
+                for name, data in self._kube.find("v1", "Secret", self._pod["metadata"]["namespace"], secret)[
+                    "data"
+                ].items():
+                    (folder / name).write_bytes(base64.b64decode(data))
             if group := dig(self._pod, "spec", "securityContext", "fsGroup"):
                 os.chown(folder, 0, group)
                 yield f"--group-add={group}"

@@ -16,8 +16,8 @@ OFFLINE = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
-# Cached bytecode, and threads that sleep rather than spin on a busy machine.
-_QUICK = {"PYTHONDONTWRITEBYTECODE": "", "KMP_BLOCKTIME": "0", "GOMP_SPINCOUNT": "300"}
+# Cached bytecode, no compiling at the first request, and threads that sleep rather than spin on a busy machine.
+_QUICK = {"PYTHONDONTWRITEBYTECODE": "", "KMP_BLOCKTIME": "0", "GOMP_SPINCOUNT": "300", "TORCHDYNAMO_DISABLE": "1"}
 
 
 def vllm_program():

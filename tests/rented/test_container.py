@@ -1,152 +1,124 @@
-"""The entry point, run as a pod runs it, with the real bash and curl."""
+"""The entry point, run as a pod runs it: the real bash, curl, fetched interpreter, gateway and llama.cpp."""
 
-import asyncio
 import hashlib
 import json
 import sys
 
 import pytest
 
-from inferstack import clock
 from inferstack.errors import InferstackError, SettingsError
 from inferstack.models.facts import ModelFile
-from inferstack.rented.container import container, secret_environment
-from inferstack.rented.guard import Guard
-from tests.support.rented.engines import Container, Imitation
-from tests.support.rented.server import Reply, Server
-from tests.support.rented.stack import KEY, REVISION, facts_of, plan_of, spec_of, stack_on
+from inferstack.rented.container import container
+from tests.support.gateway import eventually
+from tests.support.hub import Hub
+from tests.support.rented.engines import Container
+from tests.support.rented.rental import status_with
+from tests.support.rented.stack import KEY, facts_of, plan_of, spec_of, stack_on
 from tests.support.rented.texts import AWKWARD
 
-WEIGHTS = b"weights" * 100
-SHA256 = hashlib.sha256(WEIGHTS).hexdigest()
 TOKEN = "hf_first_token"
+NEW_KEY = "second-key-0123456789"
+# Writes down what it was given, and becomes llama-server without the words that only a test would send.
+ENGINE = """#!{python}
+import json, os, sys
+given = sys.argv[1:]
+with open({record!r}, "w") as file: json.dump([given, dict(os.environ)], file)
+if "--words" in given: del given[given.index("--words") : given.index("--end") + 1]
+os.execv({llama!r}, ["llama-server", *given])
+"""
 
 
 @pytest.fixture
 def hub():
-    calls = []
-
-    def answer(request):
-        calls.append(request)
-        start = int(request.headers.get("Range", "bytes=0-")[6:-1])
-        resumed = {"Content-Range": f"bytes {start}-{len(WEIGHTS) - 1}/{len(WEIGHTS)}"}
-        return Reply(206, WEIGHTS[start:], resumed) if start else Reply(200, WEIGHTS)
-
-    server = Server(answer)
-    server.calls = calls
-    yield server
-    server.close()
+    with Hub() as running:
+        yield running
 
 
 @pytest.fixture
-def stack(tmp_path, hub):
-    """Its engine is a program that writes down what it was given; from then on an imitation answers."""
-    programs, record = tmp_path / "bin", tmp_path / "record"
-    programs.mkdir()
-    (programs / "vllm").write_text(
-        f"#!{sys.executable}\nimport json, os, signal, sys\nif 'serve' in sys.argv: import inferstack_guard\n"
-        f"with open('{record}.new', 'w') as file: json.dump([sys.argv[1:], dict(os.environ)], file)\n"
-        f"os.rename('{record}.new', '{record}')\nsignal.pause()\n"
-    )
-    (programs / "vllm").chmod(0o755)
+def stack(tmp_path, hub, mirror, llama_server, gguf_model):
+    program, record = tmp_path / "engine", tmp_path / "record"
+    program.write_text(ENGINE.format(python=sys.executable, record=str(record), llama=str(llama_server)))
+    program.chmod(0o755)
 
-    class Recording(Container):
-        def __init__(self, command, environment):
-            record.unlink(missing_ok=True)
-            words = dict.fromkeys(("vllm", "/app/llama-server"), programs / "vllm")
-            more = {"HF_ENDPOINT": hub.url, "PATH": f"{programs}:/usr/bin:/bin"}
-            super().__init__(command, environment, tmp_path / "volume", words, more)
-            self.imitation = Imitation(command, environment)
+    def launch(command, environment):
+        more = {"HF_ENDPOINT": hub.url, "PATH": "/usr/bin:/bin"}
+        return Container(command, environment, tmp_path / "volume", {"/app/llama-server": program}, more)
 
-        def answer(self, request):
-            return self.imitation.answer(request) if record.exists() else Reply(502)
-
-    with stack_on("runpod", real_time=True, launch=Recording) as made:
-        made.facts = {"files": (ModelFile(name="Q4/a model.gguf", sha256=SHA256),)}
+    with stack_on("runpod", real_time=True, launch=launch) as made:
+        file = ModelFile(name="Q4/a model.gguf", sha256=hashlib.sha256(gguf_model.read_bytes()).hexdigest())
+        made.facts = {"files": (file,), "revision": hub.add("org/model", {file.name: gguf_model}, gated=TOKEN)}
         made.secrets["hfToken"] = TOKEN
         made.given = lambda: json.loads(record.read_text())
-        made.settings["startTimeoutMinutes"] = 2
+        made.settings |= {"startTimeoutMinutes": 10, "volumeGb": 20, **mirror.settings}
         yield made
 
 
-@pytest.mark.parametrize(("engine", "sensitive"), [("llama.cpp", False), ("vllm", False), ("vllm", True)])
-def test_users_text_reaches_the_engine_as_typed(stack, engine, sensitive):
+def statuses(stack):
+    outputs = {"baseUrl": f"{stack.outputs['url']}/v1", "modelName": "chat"}
+    return [status_with(outputs, key) for key in (KEY, NEW_KEY)]
+
+
+def test_from_a_first_start_to_one_from_the_volume_alone(stack, hub, mirror, tmp_path):
     variables = {f"TEXT_{number}": text for number, text in enumerate(AWKWARD)}
-    stack.sensitive = sensitive
-    stack.up(engine=engine, engineArgs=[*AWKWARD, ""], engineEnv=variables)
+    # What the engine's own Python should see must not reach ours.
+    (tmp_path / "aiohttp.py").write_text("raise SystemExit('the gateway read PYTHONPATH')")
+    variables |= {"PYTHONPATH": str(tmp_path), "PIP_INDEX_URL": "nowhere"}
+    words = ["--words", *AWKWARD, "", "--end"]
+    stack.sensitive = True
+    stack.up(engineArgs=words, engineEnv=variables)
+
     arguments, environment = stack.given()
-    assert arguments[-len(AWKWARD) - 1 :] == [*AWKWARD, ""]
+    assert arguments[arguments.index("--words") :][: len(words)] == words
     assert variables.items() <= environment.items()
+    assert not {"HF_TOKEN", "INFERSTACK_ACCESS", "INFERSTACK_SOURCE"} & environment.keys()
+    (weights,) = tmp_path.glob("volume/models/*/*.gguf")
+    assert arguments[arguments.index("--model") + 1] == str(weights)
 
+    pod = stack.cloud.running[stack.machine_id]
+    engine, stack.secrets["apiKey"] = pod.engine_process(), NEW_KEY
+    assert stack.up() == "updated"
+    assert (pod.engine_process(), statuses(stack)) == (engine, [401, 200])
 
-def test_after_a_pause_the_volume_spares_the_download(stack, hub, tmp_path):
-    stack.up(volumeGb=20)
-    assert [(call.path, call.key) for call in hub.calls] == [
-        (f"/org/model/resolve/{REVISION}/Q4/a%20model.gguf", TOKEN)
-    ]
+    # With the variables that it was first given, and with neither mirror nor hub.
+    mirror.down, mirror.asked[:], hub.requests[:] = "/", [], []
+    pod.restart()
+    eventually(lambda: statuses(stack) == [401, 200], 300)
+    assert (mirror.asked, hub.requests) == ([], [])
+
+    mirror.down = ()
+    for name in ("python-*", "aiohttp-*"):
+        (kept,) = tmp_path.glob(f"volume/inferstack/downloads/{name}")
+        kept.write_bytes(kept.read_bytes()[:-1])
     stack.up(paused=True)
     stack.up(paused=False)
-    (path,) = tmp_path.glob("volume/models/*/*")
-    assert stack.given()[0][:2] == ["--model", str(path)]
-    assert (path.read_bytes(), len(hub.calls)) == (WEIGHTS, 1)
+    fetched = [path.rpartition("/")[2].partition("-")[0] for path in mirror.asked if not path.startswith("/simple")]
+    assert (fetched, hub.requests, statuses(stack)) == (["python", "aiohttp"], [], [401, 200])
 
 
-def test_a_cut_download_goes_on_and_another_server_gets_no_token(stack, hub, tmp_path):
-    stack.facts |= {"repo": None, "revision": None, "url": f"{hub.url}/m.gguf?signed=[1]"}
-    stack.up()
-    (path,) = tmp_path.glob("volume/models/*/*")
-    path.unlink()
-    path.with_name(f"{path.name}.partial").write_bytes(WEIGHTS[:100])
-    stack.up(context=2048)
-    assert path.read_bytes() == WEIGHTS
-    assert [(call.headers["Range"], call.key) for call in hub.calls] == [(None, ""), ("bytes=100-", "")]
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [
+        ({"down": "/conda"}, r"cannot be fetched from http://127.0.0.1:\d+/conda.*set condaMirror"),
+        ({"down": "/simple"}, r"wheels cannot be fetched from http://127.0.0.1:\d+/simple.*set pypiMirror"),
+        ({"damaged": "python-"}, "python-.* does not have its pinned hash, and was refused"),
+        ({"damaged": "aiohttp-"}, "a wheel does not have its pinned hash, and was refused"),
+    ],
+)
+def test_a_first_start_without_a_sound_mirror_ends_at_once_and_says_why(stack, mirror, trouble, message):
+    vars(mirror).update(trouble)
+    with pytest.raises(InferstackError, match=message):
+        stack.up()
+    assert (len(stack.cloud.created), stack.cloud.machines) == (1, {})
 
 
-def test_a_damaged_download_is_never_served(stack, tmp_path):
-    stack.facts["files"] = (ModelFile(name="m.gguf", sha256="0" * 64),)
+def test_a_damaged_model_is_never_served(stack, tmp_path):
+    stack.facts["files"] = (stack.facts["files"][0].model_copy(update={"sha256": "0" * 64}),)
     with pytest.raises(InferstackError, match="arrived damaged"):
         stack.up()
-    assert not list(tmp_path.glob("volume/models/*/*"))
-
-
-def test_without_a_key_the_engine_never_starts(tmp_path):
-    spec = spec_of(target="runpod", engine="vllm")
-    inside = container(spec, facts_of("vllm"), plan_of(spec))
-    running = Container([*inside.entrypoint, "echo", "started"], {"INFERSTACK_MACHINE": "m"}, tmp_path, {})
-    lines = next(filter(None, (running.log() for _ in clock.polls(60))))
-    running.close()
-    assert lines == ["inferstack: m gave up: no key reached the container"]
+    assert {path.suffix for path in tmp_path.glob("volume/models/*/*")} <= {".lock"}
 
 
 def test_a_format_that_the_engine_cannot_read_is_refused():
     spec = spec_of(target="runpod", engine="llama.cpp")
     with pytest.raises(SettingsError, match="Name a repository of gguf files"):
         container(spec, facts_of("vllm"), plan_of(spec))
-
-
-@pytest.mark.parametrize(
-    ("kind", "path", "header", "admitted"),
-    [
-        ("http", "/health", None, True),
-        ("http", "/invocations", f"Bearer {KEY}", True),
-        ("http", "/v1/models", "bearer previous-key-0123456789", True),
-        *(("http", path, None, False) for path in ("/invocations", "/tokenize", "/metrics", "/health/", "/docs")),
-        *(("http", "/v1/models", header, False) for header in ("Bearer", "Bearer ", "Bearer é", KEY, f"Basic {KEY}")),
-        ("http", "/v1/models", f"Bearer {hashlib.sha256(KEY.encode()).hexdigest()}", False),
-        ("websocket", "/v1/realtime", None, False),
-    ],
-)
-def test_the_guard_admits_only_health_and_the_keys(monkeypatch, kind, path, header, admitted):
-    for name, value in secret_environment("vllm", [KEY, "previous-key-0123456789"], None).items():
-        monkeypatch.setenv(name, value)
-    reached, sent = [], []
-
-    async def app(scope, *_):
-        reached.append(scope)
-
-    async def send(message):
-        sent.append(message)
-
-    headers = [(b"authorization", header.encode())] if header else []
-    asyncio.run(Guard(app)({"type": kind, "method": "GET", "path": path, "headers": headers}, None, send))
-    assert (bool(reached), bool(sent)) == (admitted, not admitted)

@@ -32,14 +32,15 @@ COMMANDS = {
     "rotating up": rotate,
     "destroy": lambda stack: stack.destroy(),
 }
-# How many API calls each command makes when nothing goes wrong. A rotation on CUDO is a replacement.
+# How many API calls each command makes when nothing goes wrong.
 CALLS = {
     ("runpod", "first up"): 21,
     ("runpod", "replacing up"): 23,
-    ("runpod", "rotating up"): 18,
+    ("runpod", "rotating up"): 16,
     ("runpod", "destroy"): 15,
     ("cudo", "first up"): 14,
     ("cudo", "replacing up"): 18,
+    ("cudo", "rotating up"): 9,
     ("cudo", "destroy"): 13,
 }
 # A replacement repeats the calls of a first up and a destroy, so it meets only the troubles that end a command.

@@ -1,6 +1,5 @@
 """The nine options of CUDO's guide to dedicated inference, on both clouds."""
 
-import json
 from itertools import pairwise
 
 import pytest
@@ -9,6 +8,7 @@ from inferstack.contract.launch import Draft
 from inferstack.targets import find_target
 from tests.support.planning import choose, read_facts
 from tests.support.project import ROOT
+from tests.support.rented.engines import launched
 from tests.support.rented.stack import spec_of
 
 OPTIONS = [
@@ -33,14 +33,11 @@ def test_each_plans_renders_and_has_its_row_in_the_docs(monkeypatch, target, mod
     facts = read_facts(spec, None)
     plan = choose(spec, facts).plan
     request = find_target(target).render(Draft(spec, facts, plan))
+    words = launched(find_target(target).variables_in(request))["command"]
     if target == "runpod":
-        words, gpus, disk = (
-            json.loads(request["pod"]["args"])["cmd"],
-            request["pod"]["gpu"]["count"],
-            request["pod"]["disk"],
-        )
+        gpus, disk = request["pod"]["gpu"]["count"], request["pod"]["disk"]
     else:
-        words, gpus, disk = request["engine"]["command"], request["vm"]["gpus"], request["vm"]["bootDisk"]["sizeGib"]
+        gpus, disk = request["vm"]["gpus"], request["vm"]["bootDisk"]["sizeGib"]
     options = dict(pairwise(words))
 
     assert plan.fits

@@ -4,10 +4,11 @@ import pytest
 from pulumi.output import Unknown
 
 from inferstack.errors import InferstackError
-from inferstack.rented.container import gave_up
 from inferstack.rented.machine import MachineLifecycle
 from inferstack.rented.names import mark_name
 from inferstack.targets import TARGETS, find_target
+from inferstack_serving.keys import key_digests
+from inferstack_serving.launch import gave_up
 from tests.support.rented.engines import Imitation, imitation
 from tests.support.rented.server import Reply, page
 from tests.support.rented.stack import AUTHORITY, DEPLOYMENT_ID, KEY
@@ -292,12 +293,41 @@ def test_swapping_the_two_keys_or_changing_the_hub_token_restarts_nothing(stack)
     assert stack.cloud.running == running
 
 
+def test_a_rotation_restarts_nothing_and_announces_nothing(stack):
+    stack.up()
+    running, url = dict(stack.cloud.running), stack.outputs["url"]
+    for secrets in ({"apiKey": NEW_KEY, "previousApiKey": KEY}, {"apiKey": NEW_KEY}):
+        stack.secrets, stack.messages[:] = secrets, []
+        assert stack.up() == "updated"
+        assert stack.cloud.engine_of(stack.machine_id).admits(KEY) == ("previousApiKey" in secrets)
+        assert (stack.cloud.running, stack.outputs["url"], stack.messages) == (running, url, [])
+    stack.refresh()
+    assert stack.up() == "same"
+
+
+def test_a_key_that_the_state_never_heard_of_is_ended_by_a_plain_up(stack):
+    stack.up()
+    engine = stack.cloud.engine_of(stack.machine_id)
+    engine.channel.keys |= key_digests({"stray": NEW_KEY})
+    assert stack.up() == "updated"
+    assert (engine.admits(KEY), engine.admits(NEW_KEY)) == (True, False)
+
+
+def test_a_lost_control_key_costs_the_machine_only_when_the_keys_change(stack):
+    stack.up()
+    stack.control_key = "another-control-key"
+    assert stack.up() == "same"
+    stack.secrets = {"apiKey": NEW_KEY}
+    assert stack.up() == "replaced"
+    assert not stack.cloud.engine_of(stack.machine_id).admits(KEY)
+
+
 def test_no_readable_field_holds_a_secret(stack):
     stack.secrets |= {"previousApiKey": NEW_KEY, "hfToken": "hf_first_token"}
     stack.up()
     readable = json.dumps([stack.cloud.machines, stack.cloud.names(), stack.messages])
     readable += json.dumps({key: value for key, value in stack.outputs.items() if key != "secrets"})
-    assert not [secret for secret in stack.secrets.values() if secret in readable]
+    assert not [secret for secret in (*stack.secrets.values(), stack.control_key) if secret in readable]
 
 
 @pytest.mark.parametrize("name", ["deploymentId", "candidates", "volume", "caCertificate", "secrets"])
@@ -306,9 +336,7 @@ def test_an_input_that_the_preview_cannot_know_counts_as_changed(stack, name):
     diff = MachineLifecycle(TARGETS).diff("machine", stack.outputs, stack.inputs | {name: Unknown()})
     assert diff.changes
     assert bool(diff.replaces) == (name == "deploymentId")
-    assert any("New URL" in message for message in stack.messages) == (
-        name != "secrets" or stack.settings["target"] == "cudo"
-    )
+    assert any("New URL" in message for message in stack.messages) == (name != "secrets")
 
 
 def test_day_two_operations(stack):

@@ -71,14 +71,17 @@ def test_a_killed_replacement_that_is_taken_back(project):
     assert deployed(project, {"context": None}) == machine
 
 
-def test_a_killed_rotation_that_is_taken_back(project):
+@pytest.mark.parametrize("killed_after", ["PATCH /v2/account/secrets/.*", "POST /v2/account/secrets"])
+def test_a_killed_rotation_that_is_taken_back(project, killed_after):
     first, abandoned = KEYS
     machine = deployed(project, {"apiKey": first})
     project.configure(apiKey=abandoned)
-    project.up_killed_after("PATCH /v2/pods/.*")
+    project.up_killed_after(killed_after)
     assert project.cloud.engine_of(machine).admits(abandoned)
     assert deployed(project, {"apiKey": first}) == machine
     assert status_with(project.outputs(), abandoned) == 401
+    project.cloud.restart(machine)
+    assert [project.cloud.engine_of(machine).admits(key) for key in KEYS] == [True, False]
 
 
 def test_a_killed_resume_and_then_a_pause(project):
@@ -150,12 +153,12 @@ def test_a_new_release_changes_nothing_until_it_is_asked_for(project, tmp_path):
     # Neither a repair nor a new plan renders anything anew.
     project.cloud.forget(machine)
     machine = deployed(project, {"maxHourlyUsd": 3})
-    assert "A comment" not in project.cloud.engine_of(machine).command[2]
+    assert "A comment" not in project.cloud.engine_of(machine).boot_text
 
     assert "New URL" in inferstack(project, "upgrade", "--preview").stdout
     assert project.sole_machine() == machine
     inferstack(project, "upgrade")
-    assert "A comment" in project.cloud.engine_of(project.sole_machine()).command[2]
+    assert "A comment" in project.cloud.engine_of(project.sole_machine()).boot_text
     assert outdated() is False
 
 

@@ -6,14 +6,11 @@ import os
 import re
 import shutil
 import signal
-import ssl
 import subprocess
 import threading
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 
-import openai
 import psutil
 import pytest
 import requests
@@ -22,11 +19,13 @@ from inferstack.probe import trusting
 from inferstack.toolchain.commands import own_program
 from tests.lab.vllm_cpu import vllm_environment, vllm_program
 from tests.support.cli import assert_commands_work, inferstack
+from tests.support.conformance import assert_conforms
 from tests.support.models import small_safetensors
 from tests.support.project import Project
 from tests.support.rented.contracts import CONTRACTS
 from tests.support.rented.cudo import CudoStandIn
-from tests.support.rented.engines import Container, Imitation
+from tests.support.rented.engines import Container, Imitation, launched
+from tests.support.rented.rental import status_with
 from tests.support.rented.runpod import RunpodStandIn
 from tests.support.rented.vm import RealVm
 
@@ -37,30 +36,27 @@ CLOSED = ("/v1/models", "/v1/chat/completions", "/invocations", "/tokenize", "/m
 
 
 def assert_serves(outputs):
-    certificate = outputs.get("caCertificate")
-    http = openai.DefaultHttpxClient(verify=ssl.create_default_context(cadata=certificate))
-    client = openai.OpenAI(base_url=outputs["baseUrl"], api_key=outputs["apiKey"], http_client=http)
-    ask = partial(client.chat.completions.create, model=outputs["modelName"], max_tokens=8)
-    messages = [{"role": "user", "content": "Name a colour."}]
-    assert [model.id for model in client.models.list()] == [outputs["modelName"]]
-    assert ask(messages=messages).usage.completion_tokens > 0
-    assert len(list(ask(messages=messages, stream=True))) > 1
-    with trusting(certificate) as verify:
+    assert_conforms(outputs)
+    with trusting(outputs.get("caCertificate")) as verify:
         send = partial(requests.request, verify=verify, timeout=60)
         assert send("GET", outputs["url"] + "/health").status_code == 200
         for route in CLOSED:
             assert {send(method, outputs["url"] + route).status_code for method in ("GET", "POST")} == {401}, route
 
 
-def test_the_runpod_stack_with_llama_cpp(tmp_path, llama_server, gguf_model):
+def test_the_runpod_stack_with_llama_cpp(tmp_path, mirror, llama_server, gguf_model):
     def launch(command, environment):
         # The small model lies on the volume in the shipped one's place.
-        weights = tmp_path / "volume" / Path(command[command.index("--model") + 1]).relative_to("/workspace")
+        given = launched(environment)
+        (file,) = given["download"]["files"]
+        weights, file["size"] = tmp_path / "volume/models" / given["download"]["folder"] / file["name"], None
         weights.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            weights.symlink_to(gguf_model)
+            weights.hardlink_to(copy)
+        environment |= {"INFERSTACK_LAUNCH": json.dumps(given)}
         return Container(command, environment, tmp_path / "volume", {"/app/llama-server": llama_server})
 
+    copy = shutil.copy(gguf_model, tmp_path)
     with closing(RunpodStandIn(CONTRACTS["runpod"](), launch)) as cloud:
         project = Project(tmp_path / "project", "runpod-gpu", cloud.environment | OFFLINE | {"RUNPOD_API_KEY": ""})
         preview = project.preview()
@@ -68,7 +64,7 @@ def test_the_runpod_stack_with_llama_cpp(tmp_path, llama_server, gguf_model):
         project.environment |= cloud.environment
 
         cloud.sold_out = {"NVIDIA RTX A5000"}
-        project.configure({"maxHourlyUsd": 1, "concurrency": 1})
+        project.configure({"maxHourlyUsd": 1, "concurrency": 1, **mirror.settings})
         assert "Passed over: RTX-A5000" in project.up()
         first = project.outputs()
         assert first["plan"]["hardware"] != "RTX-A5000"
@@ -78,16 +74,19 @@ def test_the_runpod_stack_with_llama_cpp(tmp_path, llama_server, gguf_model):
         project.up("--refresh", "--expect-no-changes")
 
         project.set_secret("apiKey", "rotated-key-0123456789")
-        assert "Downtime: the pod restarts" in project.pulumi("up", "--yes")
+        (pod,) = cloud.running.values()
+        engine = pod.engine_process()
+        assert "Downtime" not in project.pulumi("up", "--yes")
+        assert (pod.engine_process(), status_with(first, first["apiKey"])) == (engine, 401)
         rotated = project.outputs()
         assert (rotated["url"], rotated["apiKey"]) == (first["url"], "rotated-key-0123456789")
-        assert_serves(rotated)
+        assert status_with(rotated, rotated["apiKey"]) == 200
 
         project.configure({"engineArgs": "--no-such-flag"})
         failure = project.up(fails=True)
         assert "--no-such-flag" in failure
         assert "Traceback" not in failure
-        assert_serves(rotated)
+        assert status_with(rotated, rotated["apiKey"]) == 200
 
         project.configure({"engineArgs": None, "context": "2k", "runpod.volumeGb": 20})
         assert "New URL" in project.pulumi("up", "--yes")
@@ -121,14 +120,12 @@ def thinking_model(folder):
     return folder
 
 
-def test_the_cudo_stack_with_vllm_behind_caddy(tmp_path):
+def test_the_cudo_stack_with_vllm_behind_caddy(tmp_path, mirror):
     def launch(command, environment):
-        words = {"vllm": vllm_program(), command[command.index("serve") + 1]: thinking_model(tmp_path / "model")}
+        words = {"vllm": vllm_program(), launched(environment)["command"][2]: thinking_model(tmp_path / "model")}
         more = vllm_environment() | {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1", "VLLM_ENABLE_CUDA_COMPATIBILITY": "0"}
         # vLLM's sockets need a shorter path than a test's folder has.
-        return Container(
-            [*command, "--enforce-eager"], environment, tmp_path / "disk", words, more | {"TMPDIR": "/tmp"}
-        )
+        return Container(command, environment, tmp_path / "disk", words, more | {"TMPDIR": "/tmp"}, ["--enforce-eager"])
 
     vllm_program()
     with closing(CudoStandIn(CONTRACTS["cudo"](), launch)) as cloud:
@@ -137,12 +134,19 @@ def test_the_cudo_stack_with_vllm_behind_caddy(tmp_path):
         refusal = project.preview(fails=True)
         assert all(text in refusal for text in ("cudo.project: is required", "CUDO_API_KEY: is not set"))
         project.environment |= cloud.environment
-        project.configure(cloud.settings | {"startTimeoutMinutes": 10})
+        project.configure(cloud.settings | {"startTimeoutMinutes": 10} | mirror.settings)
         project.up()
         first = project.outputs()
         assert_serves(first)
         assert_commands_work(project)
         project.up("--refresh", "--expect-no-changes")
+
+        container = cloud.engine_of(first["deployment"]["machineId"])
+        engine = container.engine_process()
+        project.set_secret("apiKey", "rotated-key-0123456789")
+        assert "New URL" not in project.pulumi("up", "--yes")
+        assert (container.engine_process(), status_with(first, first["apiKey"])) == (engine, 401)
+        first = project.outputs()
 
         cloud.launch = Imitation
         project.configure(context="4k")

@@ -90,6 +90,18 @@ def test_sigterm_finishes_the_stream_and_leaves_nothing(own_gateway):
     assert [has_ended(child) for child in children] == [True, True]
 
 
+def test_after_sigterm_it_goes_on_accepting_and_sends_their_clients_on(launch, tmp_path):
+    patient = "import runpy, inferstack_serving.lingering as l; l.QUIET_SECONDS = 600; runpy.run_module('inferstack_serving', run_name='__main__')"  # noqa: E501
+    with running_gateway(
+        replace(launch, linger_seconds=600), tmp_path, command=[sys.executable, "-c", patient]
+    ) as gateway:
+        gateway.process.send_signal(signal.SIGTERM)
+        eventually(lambda: gateway.get("/v1/models").headers.get("Connection") == "close")
+        assert [gateway.chat().status_code for _ in range(5)] == [200] * 5
+        gateway.process.send_signal(signal.SIGTERM)
+        assert gateway.process.wait(120) == 0
+
+
 def test_the_engine_does_not_outlive_a_killed_gateway(own_gateway):
     engine = own_gateway.engine()
     socket_path = next(word for word in engine.cmdline() if word.endswith(".sock"))

@@ -1,4 +1,6 @@
 import json
+from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +8,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from inferstack_serving.bodies import Chat, Completion
+from inferstack_serving.documents import body_of
+from inferstack_serving.forwarding import json_call
 from inferstack_serving.launch import LaunchSpec
 from inferstack_serving.refusal import Refusal
 from inferstack_serving.validation import CHAT, COMPLETIONS, openai_call, prediction_calls
@@ -68,6 +72,19 @@ def test_vllm_gets_the_request_as_it_came():
     vllm = LaunchSpec("tiny", "vllm", (), context=512, concurrency=4)
 
     assert sent(launch=vllm, repetition_penalty=1.5) == {"messages": HELLO, "model": "tiny", "repetition_penalty": 1.5}
+    own = {"structured_outputs": {"choice": ["a"]}, "min_tokens": 3, "temperature": 3, "n": 8}
+    assert own.items() <= sent(launch=vllm, **own).items()
+
+
+@settings(max_examples=500)
+@given(changes=CHANGES, name=st.sampled_from(["structured_outputs", "sampling_params", "text"]), value=VALUES)
+def test_whatever_goes_on_as_it_came_is_refused_or_passed_and_never_a_fault(changes, name, value):
+    for launch in (replace(LAUNCH, passthrough=True), replace(LAUNCH, engine="vllm")):
+        document = {"messages": HELLO, name: value, **changes}
+        with suppress(Refusal):
+            assert sent(launch=launch, **document)["model"] == "tiny"
+        with suppress(Refusal):
+            assert json_call("/v1/responses", body_of(json.dumps(document).encode(), 512), launch).choices <= 128
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def next_release(folder):
     for part in _PARTS:
         shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
     for name in (
-        "infra/inferstack/rented/boot.sh",
+        "infra/inferstack/delivery/boot.sh",
         "infra/inferstack/targets/cudo/serve.sh",
         "serving/inferstack_serving/app.py",
     ):

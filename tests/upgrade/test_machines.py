@@ -23,6 +23,11 @@ def test_local(tmp_path, format_one, gguf_model):
         assert_upgrades(project, lambda: project.environment.update(python_path()), "local")
         assert (processes_of(outputs["deployment"]["id"]), outdated()) == (processes, True)
 
+        project.set_secret("apiKey", "rotated-in-a-format-1-gateway")
+        project.up()
+        outputs = project.outputs()
+        assert (processes_of(outputs["deployment"]["id"]), ask(outputs).status_code) == (processes, 200)
+
         assert "Downtime: the gateway restarts" in inferstack(project, "upgrade").stdout
         assert not set(processes_of(outputs["deployment"]["id"])) & set(processes)
         assert (ask(outputs).status_code, outdated()) == (200, False)
@@ -41,6 +46,17 @@ def test_rented(tmp_path, format_one, target, settings):
         running, project.cloud.sold_out = dict(project.cloud.running), set()
         assert_upgrades(project, lambda: project.use(None), target)
         assert project.cloud.running == running
+
+        # Its engine checks the keys that it started with, until an upgrade brings the gateway.
+        project.set_secret("apiKey", "rotated-under-format-1")
+        assert ("Downtime" if target == "runpod" else "New URL") in project.up()
+        assert project.cloud.engine_of(project.sole_machine()).channel is None
+        inferstack(project, "upgrade")
+        engine = project.cloud.engine_of(project.sole_machine())
+        project.set_secret("apiKey", "rotated-after-the-upgrade")
+        said = project.pulumi("up", "--yes")
+        assert "Downtime" not in said and "New URL" not in said
+        assert project.cloud.engine_of(project.sole_machine()) is engine
         assert "hush-hush" not in project.stored_text()
         project.destroy()
         assert project.cloud.names() == []
@@ -70,4 +86,4 @@ def test_settings_that_format_1_failed_to_apply_are_not_taken_for_applied(tmp_pa
         project.cloud.sold_out = set()
         project.use(None)
         project.up()
-        assert project.cloud.engine_of(project.sole_machine()).command[-2:] == ["--temp", "0.25"]
+        assert project.cloud.engine_of(project.sole_machine()).words[-2:] == ["--temp", "0.25"]

@@ -1,10 +1,12 @@
-"""Asks the probe's questions through a tunnel to one pod."""
+"""Speaks to one pod through a tunnel: the probe's questions, and the control channel."""
 
 from inferstack.cluster.client import Cluster
 from inferstack.cluster.forward import forwarded
 from inferstack.cluster.names import Manifest
-from inferstack.cluster.waiting import Failed, Waiting
+from inferstack.cluster.waiting import Failed, Keying, Waiting
+from inferstack.control import Channel, NoChannel
 from inferstack.probe import Exposed, NotYet, Probe
+from inferstack_serving.keys import key_digests
 
 
 def silence_in(cluster: Cluster, pod: Manifest, scheme: str, port: int, probe: Probe) -> Waiting | Failed | None:
@@ -16,4 +18,19 @@ def silence_in(cluster: Cluster, pod: Manifest, scheme: str, port: int, probe: P
             return Waiting(f"the model's reply ({answer})")
         except Exposed as error:
             return Failed(f"Pod {pod['metadata']['name']} is open: {error}.")
+    return None
+
+
+def other_keys_in(cluster: Cluster, pod: Manifest, port: int, keying: Keying, mend: bool) -> Waiting | None:
+    """None once its gateway has the keys. Left alone, a pod gets its Secret's new content a minute or two later."""
+    waiting_for = f"pod {pod['metadata']['name']} to take the keys"
+    with forwarded(cluster, lambda: pod, port) as local:
+        channel = Channel(f"http://127.0.0.1:{local}", keying.control_key, on_loopback=True)
+        try:
+            if mend:
+                channel.give_keys(keying.keys)
+            elif channel.state()["keys"] != key_digests(keying.keys):
+                return Waiting(waiting_for)
+        except (NotYet, NoChannel) as answer:
+            return Waiting(f"{waiting_for} ({str(answer).rstrip('.')})")
     return None

@@ -90,7 +90,7 @@ def pull_secrets(
         return [block.pull_secret]
     if not block.registry_password:
         return []
-    server, user = login_server(block.image or block.registry or ""), block.registry_username
+    server, user = login_server(block.image or block.registry or block.base_image or ""), block.registry_username
 
     def docker_config(password: str) -> str:
         return json.dumps({"auths": {server: {"auth": base64.b64encode(f"{user}:{password}".encode()).decode()}}})

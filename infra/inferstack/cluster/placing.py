@@ -63,9 +63,11 @@ class Placer:
         options: Mapping[str, pulumi.Input[Any]],
         seconds: float,
         keys: Mapping[str, pulumi.Output[str]],
+        has_channel: bool = False,
     ) -> Readiness:
         """The last step. It answers for every object that has been placed."""
         secrets = {"keys": pulumi.Output.secret(dict(keys)), "retired_keys": self.deployment.retired_keys}
+        secrets |= {"control_key": self.deployment.control_key} if has_channel else {}
         return self._readiness(
             "ready", seconds, **_awaiting(workload, watch), **secrets, options=options, objects=self._declared()
         )

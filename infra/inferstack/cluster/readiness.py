@@ -17,7 +17,7 @@ from inferstack.cluster.diagnosis import is_leaving
 from inferstack.cluster.names import Manifest, dig
 from inferstack.cluster.objects import Declared, differences, remove_pod_owners, restore, strays
 from inferstack.cluster.target import ClusterTarget
-from inferstack.cluster.waiting import Ready, Verdict, Waiting, Watch, wait
+from inferstack.cluster.waiting import Keying, Ready, Verdict, Waiting, Watch, wait
 from inferstack.contract.account import is_trusted
 from inferstack.probe import Probe
 from inferstack.records import FORMAT, Json, Record
@@ -38,6 +38,8 @@ class ReadinessInputs(Whereabouts):
     keys: dict[str, str] = Field(default_factory=dict, repr=False)
     retired_keys: list[str] = Field(default_factory=list, repr=False)
     hf_token: str | None = Field(default=None, repr=False)
+    # Set where the pods' gateways have a control channel.
+    control_key: str | None = Field(default=None, repr=False)
     # All that the deployment declares. None for a wait on the way there.
     objects: list[Declared] | None = Field(default=None, repr=False)
     timeout_seconds: float
@@ -131,8 +133,9 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
     def _watch(self, cluster: Cluster, new: ReadinessInputs, may_wake: bool) -> Watch:
         kinds = {kind.__name__: kind for kind in self._targets[new.target].watches()}
         probe = Probe(new.model_name, list(new.keys.values()), new.retired_keys)
+        keying = Keying(new.control_key, new.keys) if new.control_key else None
         return (kinds[new.watch] if new.watch else PausedWatch)(
-            cluster, new.namespace, new.name, new.options, probe, may_wake
+            cluster, new.namespace, new.name, new.options, probe, may_wake, keying
         )
 
 

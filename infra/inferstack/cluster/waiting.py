@@ -44,6 +44,14 @@ class Failed:
 Verdict = Ready | Waiting | Failed
 
 
+@dataclass(frozen=True)
+class Keying:
+    """The keys that every pod's gateway must have, and the one that lets us give them."""
+
+    control_key: str = field(repr=False)
+    keys: Mapping[str, str] = field(repr=False)
+
+
 class Watch(ABC):
     """What is particular to one kind of workload. `options` are those given to `Readiness`."""
 
@@ -60,6 +68,7 @@ class Watch(ABC):
         options: Mapping[str, Any],
         probe: Probe,
         may_wake: bool = True,
+        keying: Keying | None = None,
     ) -> None:
         self.cluster = cluster
         self.namespace = namespace
@@ -68,6 +77,7 @@ class Watch(ABC):
         self.probe = probe
         # False for a look at what should need no change: a model that has scaled to zero is left asleep.
         self.may_wake = may_wake
+        self.keying = keying
 
     @abstractmethod
     def pod_selector(self) -> str | None:

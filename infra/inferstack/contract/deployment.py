@@ -65,6 +65,8 @@ class Deployment:
     former: Json | None = None
     # The user ran `inferstack upgrade`.
     upgrading: bool = False
+    # Secret: opens the gateway's control channel.
+    control_key: pulumi.Input[str] = ""
 
     @property
     def launch(self) -> Json:

@@ -66,6 +66,10 @@ class Target(ABC):
         """What format 1 launched, in the shape of `render`. None where it launched nothing."""
         return None
 
+    def legible(self, launch: Json) -> object:
+        """A launch of any format with the user's words in clear, and without our own code."""
+        return launch
+
     @abstractmethod
     def deploy(self, deployment: "Deployment") -> "Served": ...
 

@@ -23,20 +23,6 @@ class Image:
     program: str
 
 
-@dataclass(frozen=True)
-class Standalone:
-    """Where an engine runs in its image, with no gateway in front."""
-
-    host: str
-    port: int
-    # A folder that outlasts the container.
-    storage: str
-    # The weights, for an engine that does not download them.
-    files: Sequence[str]
-    # The import path of ASGI middleware that checks the keys, for an engine without a `key_variable`.
-    guard: str
-
-
 class Owner(Enum):
     """What decides a reserved argument or variable. The value is the way out."""
 
@@ -59,7 +45,7 @@ class Engine(ABC):
     health_route: ClassVar[str]
     # It can download a given revision of a hub model by itself.
     downloads: ClassVar[bool]
-    # Takes the keys, with commas between them. None where the engine's own check leaves routes open.
+    # For a launch without our gateway: it takes the keys. None where the engine's own check leaves routes open.
     key_variable: ClassVar[str | None]
     reserved: ClassVar[Mapping[Owner, tuple[str, ...]]]
     # Arguments and variables that allow a context beyond the model's own limit.
@@ -81,7 +67,9 @@ class Engine(ABC):
         """Behind our gateway, which adds the model and the address. `extra` comes before `arguments`."""
 
     @abstractmethod
-    def standalone_command(self, run: Run, place: Standalone) -> list[str]: ...
+    def image_command(self, run: Run) -> list[str]:
+        """`command` in the official image for GPUs. An engine that `downloads` is given the model's name too."""
 
-    @abstractmethod
-    def standalone_environment(self, run: Run, place: Standalone) -> dict[str, str]: ...
+    def image_environment(self, run: Run, storage: str) -> dict[str, str]:
+        """`storage` is a folder that outlasts the container."""
+        return self.environment(run)

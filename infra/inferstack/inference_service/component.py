@@ -22,6 +22,8 @@ from inferstack.inference_service.settings import ServiceSettings
 from inferstack.inference_service.sizing import size_of
 from inferstack.inference_service.survey import survey
 from inferstack.inference_service.watch import InferenceServiceWatch
+from inferstack_serving.keys import key_digest, key_digests
+from inferstack_serving.orders import access_text
 
 # So that Knative's and the kubelet's own verdicts, which say more, come first.
 _WAIT_MARGIN_SECONDS = 120
@@ -41,7 +43,7 @@ def needs(deployment: Deployment) -> list[str]:
     """What stands in the way before any cluster is asked."""
     spec, facts = deployment.spec, deployment.facts
     block = spec.block_as(ServiceSettings)
-    found = [] if spec.paused else image_needs(block, spec.target)
+    found = [] if spec.paused or block.is_inline else image_needs(block, spec.target)
     if facts.format != "gguf":
         found.append(f"model: {spec.model} has no GGUF file, and the image converts nothing. Name a GGUF repository.")
     found += token_needs(deployment)
@@ -96,7 +98,9 @@ class InferenceService:
 
     def serve(self, image: pulumi.Output[str], placement: Placement) -> Served:
         deployment = self._deployment
-        rendered = pulumi.Output.all(self._site, self._parts(image, placement)).apply(
+        follows_keys = manifests.follows_keys(deployment.launch["predictors"]["standard"])
+        access = [self._access()] if follows_keys else []
+        rendered = pulumi.Output.all(self._site, self._parts(image, placement, follows_keys)).apply(
             lambda it: manifests.service_spec(deployment.launch["predictors"][it[0].mode], *it)
         )
         revision = rendered.apply(manifests.revision_of)
@@ -106,7 +110,7 @@ class InferenceService:
         service = self._connection.apply(
             f"{deployment.name}-service",
             {**manifest, "metadata": metadata, "spec": deployment.guarded(rendered)},
-            [*self._after, *placement.after],
+            [*self._after, *placement.after, *access],
             replace_on_changes=[f'metadata.annotations["{kinds.RESTART_ANNOTATION}"]'],
             delete_before_replace=True,
         )
@@ -118,18 +122,29 @@ class InferenceService:
         }
         # A Deployment replaces its pods one after another.
         timeout = self._size.start_seconds * max(self._spec.min_replicas, 1) + _WAIT_MARGIN_SECONDS
-        self.ready = self._placer.await_reply(service, InferenceServiceWatch, options, timeout, deployment.keys)
+        self.ready = self._placer.await_reply(
+            service, InferenceServiceWatch, options, timeout, deployment.keys, has_channel=follows_keys
+        )
         found = pulumi.Output.unsecret(self.ready.found)
         url = self._expose(found["revision"]) if self._block.expose.domain else found["url"]
         predict_url = url.apply(lambda root: f"{root}/v1/models/{self._spec.name}:predict")
         return Served(url=url, predict_url=predict_url, locator=self.locator())
 
-    def _parts(self, image: pulumi.Output[str], placement: Placement) -> pulumi.Output[Parts]:
+    def _access(self) -> Placed:
+        """Under a fixed name, so that other keys make no new revision."""
+        text: pulumi.Output[str] = pulumi.Output.all(dict(self._deployment.keys), self._deployment.control_key).apply(
+            lambda it: access_text(key_digests(it[0]), key_digest(it[1]))
+        )
+        body: Manifest = {"stringData": {manifests.ACCESS_FILE: pulumi.Output.secret(text)}}
+        name = manifests.access_secret_name(self._spec)
+        return self._apply(f"{self._deployment.name}-access", "v1", "Secret", body, name)
+
+    def _parts(self, image: pulumi.Output[str], placement: Placement, follows_keys: bool) -> pulumi.Output[Parts]:
         deployment = self._deployment
-        values = key_variables(deployment) | (
+        values = ({} if follows_keys else key_variables(deployment)) | (
             {"HF_TOKEN": deployment.hf_token} if deployment.hf_token is not None else {}
         )
-        # A new key is a new Secret with a new name, and so a new revision; the old pods keep theirs meanwhile.
+        # A new value is a new Secret with a new name, and so a new revision; the old pods keep theirs meanwhile.
         secret = self._apply(f"{self._name}-keys", "v1", "Secret", {"stringData": values}) if values else None
         inputs = pulumi.Output.all(
             image=image,

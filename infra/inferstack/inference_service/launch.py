@@ -7,16 +7,26 @@ from inferstack.inference_service.manifests import predictor_template, template_
 from inferstack.inference_service.settings import OLD_MODE_NAMES, ServiceSettings, mode_named
 from inferstack.records import Json
 
+# images/llama-cpp builds on the same.
+CPU_IMAGE = (
+    "ghcr.io/ggml-org/llama.cpp:server-b11429@sha256:2f8ebc2dde83c4bd7e5c6d61efa57965e0d5a79d29802c246c4593740d9c04c1"
+)
+
 
 def render(draft: Draft) -> Json:
-    predictors = {mode: predictor_template(draft.spec, draft.facts, draft.plan, mode) for mode in OLD_MODE_NAMES}
-    return {"image": rendered_image(draft.spec.block_as(ServiceSettings), "llama-cpp"), "predictors": predictors}
+    block = draft.spec.block_as(ServiceSettings)
+    image = {"reference": block.base_image or CPU_IMAGE} if block.is_inline else rendered_image(block, "llama-cpp")
+    return {"image": image, "predictors": _predictors(draft, has_channel=not block.image)}
+
+
+def _predictors(draft: Draft, has_channel: bool) -> Json:
+    return {mode: predictor_template(draft.spec, draft.facts, draft.plan, mode, has_channel) for mode in OLD_MODE_NAMES}
 
 
 def inherit(former: FormerResources, draft: Draft) -> Json | None:
     if (service := former.inputs_of("InferenceService")) is None:
         return None
-    launch = render(draft)
+    launch = {**render(draft), "predictors": _predictors(draft, has_channel=False)}
     launch["predictors"][mode_named(service["metadata"]["annotations"][MODE_ANNOTATION])] = template_in(service["spec"])
     launch["image"]["reference"] = service["spec"]["predictor"]["containers"][0]["image"]
     return launch

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, object_name, owner_labels
 from inferstack.cluster.pod import Resources, http_probe, pod_spec, pulled_with, secret_variables, variables
+from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
 from inferstack.engines.launch import launch_of
 from inferstack.engines.run import sole_run
@@ -18,6 +19,7 @@ from inferstack.plan import Plan
 from inferstack.records import digest
 from inferstack.spec import Spec
 from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec
+from inferstack_serving.orders import ACCESS_FILE_VARIABLE, HOME_VARIABLE
 
 # Knative's ceilings.
 _LONGEST_REQUEST_SECONDS = 600
@@ -25,6 +27,7 @@ _MOST_CONCURRENCY = 1000
 _PROBE_SECONDS = 2
 _IMAGE_GROUP = 65532
 _HUB_VARIABLE = "HF_ENDPOINT"
+_ACCESS_VOLUME, _ACCESS_FOLDER, ACCESS_FILE = "access", "/etc/inferstack", "access.json"
 # In Standard mode, a change of these replaces no pod.
 _NOT_OF_THE_POD = (
     "minReplicas", "maxReplicas", "scaleMetric", "scaleTarget", "deploymentStrategy", "terminationGracePeriodSeconds",
@@ -69,13 +72,18 @@ def service_metadata(spec: Spec, site: Site, deployment_id: str) -> Manifest:
     }
 
 
-def predictor_template(spec: Spec, facts: ModelFacts, plan: Plan, mode: Mode) -> Manifest:
-    """What is frozen: all of the predictor but the `Parts`."""
+def predictor_template(spec: Spec, facts: ModelFacts, plan: Plan, mode: Mode, has_channel: bool = False) -> Manifest:
+    """What is frozen: all of the predictor but the `Parts`. Without `has_channel`, the image may be of format 1."""
     size = size_of(spec, plan)
     program = find_engine(plan.engine).image.program
     launch = replace(launch_of(sole_run(spec, facts, plan), spec.auth, program), host="0.0.0.0", port=PORT)
     scaling = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
-    return _pod(launch, size) | scaling | (_knative(spec, plan, size) if mode == "knative" else _standard(launch))
+    pod = _pod(launch, size)
+    if has_channel:
+        _mount_access(pod, spec)
+        if (block := spec.block_as(ServiceSettings)).is_inline:
+            _deliver_gateway(pod["containers"][0], launch, block)
+    return pod | scaling | (_knative(spec, plan, size) if mode == "knative" else _standard(launch))
 
 
 def service_spec(template: Manifest, site: Site, parts: Parts) -> Manifest:
@@ -111,6 +119,15 @@ def template_in(service_spec: Manifest) -> Manifest:
     return template | ({"annotations": annotations} if annotations else {})
 
 
+def access_secret_name(spec: Spec) -> str:
+    return f"{object_name(spec.name)}-access"
+
+
+def follows_keys(predictor: Manifest) -> bool:
+    """Whether its gateway takes new keys while it runs."""
+    return any(volume["name"] == _ACCESS_VOLUME for volume in predictor["volumes"])
+
+
 def revision_of(service_spec: Manifest) -> str:
     return str(service_spec["predictor"].get("labels", {}).get(REVISION_LABEL, ""))
 
@@ -139,6 +156,22 @@ def _pod(launch: LaunchSpec, size: Size) -> Manifest:
     )
     volumes = [{"name": "models", "emptyDir": {}}, {"name": "scratch", "emptyDir": {}}]
     return pod_spec(_container(launch, size), resources, volumes=volumes, automountServiceAccountToken=False)
+
+
+def _mount_access(pod: Manifest, spec: Spec) -> None:
+    container = pod["containers"][0]
+    pod["volumes"].append({"name": _ACCESS_VOLUME, "secret": {"secretName": access_secret_name(spec)}})
+    container["volumeMounts"].append({"name": _ACCESS_VOLUME, "mountPath": _ACCESS_FOLDER, "readOnly": True})
+    # What was applied lives as long as the pod, and the Secret longer.
+    container["env"] += variables({ACCESS_FILE_VARIABLE: f"{_ACCESS_FOLDER}/{ACCESS_FILE}", HOME_VARIABLE: "/tmp"})
+
+
+def _deliver_gateway(container: Manifest, launch: LaunchSpec, block: ServiceSettings) -> None:
+    """Does in the official image what images/llama-cpp would have built in."""
+    inside = {"LD_LIBRARY_PATH": "/app", "HOME": "/tmp", **gateway_variables(f"{launch.cache_dir}/inferstack", block)}
+    container["command"] = list(ENTRYPOINT)
+    container["env"] += variables(inside)
+    container["securityContext"] |= {"runAsUser": _IMAGE_GROUP, "runAsGroup": _IMAGE_GROUP}
 
 
 def _container(launch: LaunchSpec, size: Size) -> Manifest:
@@ -188,5 +221,5 @@ def _standard(launch: LaunchSpec) -> Manifest:
         "scaleMetric": "cpu",
         "scaleTarget": 80,
         "deploymentStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
-        "terminationGracePeriodSeconds": math.ceil(launch.drain_seconds) + 10,
+        "terminationGracePeriodSeconds": math.ceil(launch.linger_seconds + launch.drain_seconds) + 10,
     }

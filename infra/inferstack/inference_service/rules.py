@@ -25,6 +25,10 @@ def service_problems(spec: Spec) -> Iterator[Problem]:
     if block.storage_class and not block.cache_gb:
         way_out = f"Set {target}.cacheGb, or remove it"
         yield Problem(f"{target}.storageClass", block.storage_class, "has no volume to apply to", way_out)
+    for key, mirror in (("pypiMirror", block.pypi_mirror), ("condaMirror", block.conda_mirror)):
+        if mirror and not block.is_inline:
+            reason = f"has no effect with {target}.image or {target}.registry, whose image holds the gateway"
+            yield Problem(f"{target}.{key}", mirror, reason, "Remove one of the two")
     yield from _expose_problems(spec, block)
 
 

@@ -12,6 +12,7 @@ from inferstack.cluster.settings import (
     NamespaceSettings,
     matching,
 )
+from inferstack.delivery.settings import MirrorSettings
 from inferstack.values import (
     ForEngine,
     ForGateway,
@@ -47,7 +48,7 @@ class ExposeSettings(Settings):
     ingress_class: ForGateway[DottedName | None] = None
 
 
-class ServiceSettings(NamespaceSettings, ImageSettings):
+class ServiceSettings(NamespaceSettings, ImageSettings, MirrorSettings):
     mode: ForEngine[Annotated[Literal["auto"] | Mode, BeforeValidator(_mode)]] = "auto"
     rollout: NoEffect[
         Annotated[Literal["auto", "rolling", "recreate"], BeforeValidator(one_of("auto", "rolling", "recreate"))]
@@ -56,6 +57,11 @@ class ServiceSettings(NamespaceSettings, ImageSettings):
     storage_class: NoEffect[DottedName | None] = None
     keep_warm_minutes: ForEngine[Annotated[int, BeforeValidator(whole_number(0, 60))]] = 10
     expose: ForGateway[ExposeSettings] = Field(default_factory=ExposeSettings)
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether the gateway travels in the pod's variables, with no image of ours."""
+        return not self.image and not self.registry
 
     def fixed_size(self) -> tuple[float, float | None] | None:
         """Cores and bytes of memory, where settings name them and no node size does."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from inferstack.cluster.client import DEPLOYMENTS, NODES, PODS
-from inferstack.cluster.completion import silence_in
+from inferstack.cluster.completion import other_keys_in, silence_in
 from inferstack.cluster.diagnosis import events_of, is_ready
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
@@ -45,6 +45,9 @@ class InferenceServiceWatch(Watch):
         serving, least = [pod for pod in pods if is_ready(pod)], self.options["minReplicas"]
         if len(serving) < max(least, min(len(pods), 1)):
             return Waiting(f"the pods to answer ({len(serving)} of {max(least, 1)})")
+        for pod in serving:
+            if self.keying and (waiting := other_keys_in(self.cluster, pod, PORT, self.keying, mend=self.may_wake)):
+                return waiting
         return silence_in(self.cluster, serving[0], "http", PORT, self.probe) if serving else None
 
     def _is_new(self, item: Manifest | None) -> bool:

@@ -59,8 +59,18 @@ class Order:
     volume: Json | None
     ca_certificate: str | None
     ca_key: str | None = field(repr=False)
-    keys: tuple[str, ...] = field(repr=False)
+    keys: Mapping[str, str] = field(repr=False)
     hf_token: str | None = field(repr=False)
+    control_key: str = field(default="", repr=False)
+
+    @property
+    def has_gateway(self) -> bool:
+        """False for a launch that format 1 froze, whose engine checks the keys that it started with."""
+        return bool(self.request.get("gateway"))
+
+    @property
+    def distinct_keys(self) -> list[str]:
+        return sorted(set(self.keys.values()))
 
     @property
     def build(self) -> str:
@@ -71,7 +81,8 @@ class Order:
     @property
     def stem(self) -> str:
         """How the name of a machine that fills this order starts. A new hub token needs no new machine."""
-        return names.stem(self.deployment_id, self.build, sorted(self.keys), bool(self.hf_token))
+        keys = None if self.has_gateway else self.distinct_keys
+        return names.stem(self.deployment_id, self.build, keys, bool(self.hf_token))
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,7 @@ class Offer:
 class Cloud(Account):
     # Such as "pod".
     kind: ClassVar[str]
-    # Whether `renew` can give a machine other API keys.
+    # Whether `renew` can restart a machine with other secrets.
     changes_keys: ClassVar[bool] = False
 
     def __init__(self, scope: Mapping[str, str]) -> None:
@@ -141,6 +152,9 @@ class Cloud(Account):
     def renew(self, machine: Machine, order: Order) -> Machine:
         """Gives a machine that exists the order's secrets, as far as the cloud can."""
         return machine
+
+    def keep_keys(self, order: Order) -> None:
+        """Makes the order's keys those that its gateway starts with, where a restart can lose the machine's disk."""
 
     def owned(self, deployment_id: str) -> list[Machine]:
         return [machine for machine in self.machines() if names.owner(machine.name) == deployment_id]

@@ -26,6 +26,8 @@ def converge(cloud: Cloud, old: MachineState | None, new: MachineInputs) -> Mach
         kept = _kept(cloud, current, old, new, wait) if current and old else None
         machine, order = kept or rent(cloud, new.orders, wait, but=current)
     _leave_only(cloud, machine, order, current)
+    if machine:
+        _keep_keys(cloud, machine, order)
     return MachineState(
         **{name: getattr(new, name) for name in ("cloud", "scope", "deployment_id", "owner", "paused", "automatic")},
         secrets=new.secrets,
@@ -60,6 +62,9 @@ def _kept(
     if gets_other_keys and not cloud.changes_keys:
         return None
     restarts = gets_other_keys or drift is not None
+    # In this order, whenever the cloud keeps other keys than the state, so does the gateway, where a plain `up` looks.
+    if old.secrets.keys == new.secrets.keys:
+        cloud.keep_keys(order)
     machine = cloud.renew(machine, order)
     try:
         return wait.until_back(machine, order, None if restarts else _QUIET_SECONDS), order
@@ -75,6 +80,16 @@ def _kept(
         # It stays until another has answered: the fault may lie between here and there.
         pulumi.log.warn(f"{trouble} Renting another.{wait.last_lines()}")
         return None
+
+
+def _keep_keys(cloud: Cloud, machine: Machine, order: Order) -> None:
+    try:
+        cloud.keep_keys(order)
+    except InferstackError as error:
+        raise InferstackError(
+            f"The {cloud.kind} {machine.id} answers and bills, but a restart could bring earlier keys back. {error}\n"
+            "Run `pulumi up` again; `pulumi destroy` removes it."
+        ) from None
 
 
 def _leave_only(cloud: Cloud, machine: Machine | None, order: Order, former: Machine | None) -> None:

@@ -1,12 +1,15 @@
 """Compares the cloud with the state. A plain `up` does this, so that it needs no `--refresh`."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from inferstack import clock
+from inferstack.errors import InferstackError
 from inferstack.probe import Exposed, NotYet, Probe
-from inferstack.rented.cloud import Cloud, Machine
+from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.records import MachineInputs, MachineState
-from inferstack.rented.waiting import prove
+from inferstack.rented.waiting import channel_to, prove
+from inferstack_serving.keys import key_digests
 
 # Nothing mends these but another machine.
 BROKEN = ("stopped", "failed", "deleting")
@@ -36,7 +39,7 @@ def drift_of(machine: Machine, state: MachineState) -> str | None:
 
 
 def probe_for(new: MachineInputs) -> Probe:
-    return Probe(new.model_name, new.orders[0].keys, new.retired_keys)
+    return Probe(new.model_name, new.orders[0].distinct_keys, new.retired_keys)
 
 
 def trouble_with(cloud: Cloud, old: MachineState, new: MachineInputs, probe: Probe | None) -> str | None:
@@ -54,11 +57,20 @@ def trouble_with(cloud: Cloud, old: MachineState, new: MachineInputs, probe: Pro
             found.append(f"Downtime: {subject} was {drift}, and restarts with the right ones. The URL stays.")
         elif drift:
             found.append(f"{subject} is {drift}. Another is rented, with a new URL.")
+        elif probe and order.has_gateway and _has_other_keys(machine, order):
+            found.append(f"{subject} was {REKEYED}. It gets the right ones, and restarts nothing.")
         elif probe and (silence := _silence(replace(probe, machine_name=machine.name), machine, new)):
             found.append(f"{subject} is not sound: {silence}. Unless it recovers, another is rented, with a new URL.")
         elif machine.urls and machine.urls[-1] != old.url:
             found.append(f"{subject} has a new address, and so a new URL.")
     return " ".join(found) or None
+
+
+def _has_other_keys(machine: Machine, order: Order) -> bool:
+    """Where the gateway does not tell, the probe does."""
+    with suppress(NotYet, InferstackError), channel_to(machine, order) as channel:
+        return bool(channel.state()["keys"] != key_digests(order.keys))
+    return False
 
 
 def _silence(probe: Probe, machine: Machine, new: MachineInputs) -> str | None:

@@ -44,16 +44,19 @@ class MachineLifecycle(dynamic.ResourceProvider):
         if isinstance(volume := news.get("volume"), dict) and not has_unknown(volume["id"]):
             # A preview does not know that a volume which grows stays in its data centre.
             unknown.discard("volume")
-        if (
-            moved
-            or unknown & {"candidates", "volume", "caCertificate"}
-            or ("secrets" in unknown and not kind.changes_keys)
-        ):
+        known = without(news, *unknown)
+        is_another = bool(moved or unknown & {"candidates", "volume", "caCertificate"})
+        if "secrets" in unknown and not is_another:
+            if MachineInputs.read(known).orders[0].has_gateway:
+                known["secrets"] = old.secrets.stored()
+            else:
+                is_another = not kind.changes_keys
+        if is_another:
             if not old.paused and not news["paused"]:
                 pulumi.log.warn(_NEW_URL.format(kind=kind.kind))
             return dynamic.DiffResult(changes=True, replaces=moved)
         this_run.declared.add(old.machine_id)
-        new = MachineInputs.read(without(news, *unknown))
+        new = MachineInputs.read(known)
         changes = has_unknown(news) | _announce(kind, old, new)
         # Without a key this is a preview, since the program refuses an `up`.
         if not kind.key():

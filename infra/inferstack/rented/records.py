@@ -1,6 +1,5 @@
 """The inputs and the state of a deployment's one machine."""
 
-import json
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +7,7 @@ from pydantic import Field, model_validator
 
 from inferstack.contract.account import Owner
 from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY
-from inferstack.records import Json, Record
+from inferstack.records import Json, Record, from_shared_json
 from inferstack.rented.cloud import Order
 
 PAUSED = "paused"
@@ -49,6 +48,7 @@ class MachineInputs(_Shared):
     volume: Json | None = None
     ca_certificate: str | None = None
     retired_keys: list[str] = Field(default_factory=list, repr=False)
+    control_key: str = Field(default="", repr=False)
 
     @cached_property
     def orders(self) -> list[Order]:
@@ -56,9 +56,9 @@ class MachineInputs(_Shared):
         return [
             Order(
                 self.deployment_id, it["plan"]["hardware"], it["request"], it["plan"], it["ceilingUsd"], self.volume,
-                self.ca_certificate, secrets.ca_key, tuple(dict.fromkeys(secrets.keys.values())), secrets.hf_token,
+                self.ca_certificate, secrets.ca_key, secrets.keys, secrets.hf_token, self.control_key,
             )
-            for it in json.loads(self.candidates)
+            for it in from_shared_json(self.candidates)
         ]  # fmt: skip
 
     def kept_order(self, state: "MachineState") -> Order | None:

@@ -1,6 +1,5 @@
 """What both targets' `deploy` functions share: the machine's resource and its inputs."""
 
-import json
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ from inferstack.contract.deployment import Deployment
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
+from inferstack.records import shared_json
 from inferstack.rented.cloud import Cloud
 from inferstack.rented.records import MachineInputs, Secrets
 from inferstack.rented.settings import RentedSettings
@@ -57,6 +57,7 @@ class RentedMachine(dynamic.Resource, module="inferstack", name="RentedMachine")
             ca_certificate=ca_certificate,
             secrets=pulumi.Output.secret({key: value for key, value in secrets.items() if value is not None}),
             retired_keys=deployment.retired_keys,
+            control_key=deployment.control_key,
         )
         outputs = dict.fromkeys(("url", "plan", "machineId"))
         opts = deployment.opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["secrets"]))
@@ -69,7 +70,7 @@ def candidates_of(spec: Spec, plans: Sequence[Plan], launches: Mapping[str, Json
     """The first plan is the previewed one, the others its fallbacks."""
     ceiling = _ceiling(spec, plans[0])
     listed = [{"plan": plan.as_option(), "request": launches[plan.hardware], "ceilingUsd": ceiling} for plan in plans]
-    return json.dumps(listed, sort_keys=True)
+    return shared_json(listed)
 
 
 def require(cloud: type[Cloud], spec: Spec, facts: ModelFacts, problems: Sequence[Problem]) -> None:

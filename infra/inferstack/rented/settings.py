@@ -8,9 +8,10 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 
 from inferstack.contract.target import Planned
+from inferstack.delivery.settings import MirrorSettings
 from inferstack.errors import Mistake, Problem
 from inferstack.spec import Spec
-from inferstack.values import ForEngine, ForPlanAndEngine, NoEffect, Settings, Text, whole_number
+from inferstack.values import ForEngine, ForPlanAndEngine, NoEffect, Text, whole_number
 
 # Of a plan, what reaches the machine.
 _RENDERED = {"hardware", "engine", "context", "concurrency", "tensor_parallel", "pipeline_parallel"}
@@ -28,7 +29,7 @@ def matching(pattern: str, what: str, example: str) -> Callable[[str], str]:
 _image = matching(r"\w[\w./:-]*(@sha256:[0-9a-f]{64})?", "the name of an image", "vllm/vllm-openai:v0.35.0")
 
 
-class RentedSettings(Settings):
+class RentedSettings(MirrorSettings):
     image: ForEngine[Annotated[Text, AfterValidator(_image)] | None] = None
     disk_gb: ForPlanAndEngine[Annotated[int, BeforeValidator(whole_number(10, 4096))] | None] = None
     start_timeout_minutes: NoEffect[Annotated[int, BeforeValidator(whole_number(1, 1440))]] = 45

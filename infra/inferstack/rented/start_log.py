@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from inferstack.errors import InferstackError
 from inferstack.rented.cloud import LogLine, Machine
-from inferstack.rented.container import gave_up
 from inferstack.values import MASK
+from inferstack_serving.launch import gave_up
 
 _LAST_LINES = 20
 _EARLIER_ERRORS = 5

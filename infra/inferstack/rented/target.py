@@ -1,5 +1,6 @@
 """What the targets that rent one machine have in common."""
 
+import base64
 import json
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -9,8 +10,10 @@ from inferstack.contract.abilities import Bills, Pauses, QuotesPrices
 from inferstack.contract.account import Account
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Target
-from inferstack.records import Json
+from inferstack.delivery import BOOT_VARIABLE, SOURCE_VARIABLE
+from inferstack.records import Json, with_texts
 from inferstack.spec import Reach, Spec
+from inferstack_serving.launch import LAUNCH_VARIABLE
 
 if TYPE_CHECKING:
     from inferstack.rented.cloud import Cloud
@@ -29,6 +32,18 @@ class RentedTarget(Target, Pauses, QuotesPrices, Bills):
     def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
         candidates = json.loads((former.inputs_of("RentedMachine") or {}).get("candidates", "[]"))
         return next((it["request"] for it in candidates if it["plan"]["hardware"] == draft.plan.hardware), None)
+
+    def legible(self, launch: Json) -> object:
+        variables = self.variables_in(launch)
+        hidden = base64.b64decode(variables.get("INFERSTACK_ARGUMENTS", "")).decode()
+        if given := json.loads(variables.get(LAUNCH_VARIABLE, "{}")):
+            ours = {variables[name] for name in (BOOT_VARIABLE, SOURCE_VARIABLE, LAUNCH_VARIABLE)}
+            return [with_texts(launch, lambda text: "" if text in ours else text), given["command"], given["download"]]
+        return [launch, hidden]
+
+    @abstractmethod
+    def variables_in(self, launch: Json) -> Mapping[str, str]:
+        """Of the launch's container."""
 
     def reach(self, spec: Spec) -> Reach:
         return "public"

@@ -1,7 +1,7 @@
 """Waits for a machine's completion, tells how it is going, and ends early when it cannot come."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -9,8 +9,9 @@ import pulumi
 
 from inferstack import clock
 from inferstack.api import Unclear
+from inferstack.control import Channel, NoChannel
 from inferstack.errors import InferstackError
-from inferstack.probe import Busy, KeyRefused, NotYet, Probe
+from inferstack.probe import Busy, KeyRefused, NotYet, Probe, trusting
 from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.start_log import HostFailed, StartLog
 
@@ -30,6 +31,14 @@ class WentQuiet(InferstackError):
 
 class _Misdirected(NotYet):
     """The machine answers, and its domain does not lead to it."""
+
+
+@contextmanager
+def channel_to(machine: Machine, order: Order) -> Iterator[Channel]:
+    if not machine.urls or machine.state == "stopped":
+        raise NotYet(f"it is {machine.state}")
+    with trusting(order.ca_certificate) as verify:
+        yield Channel(machine.urls[0], order.control_key, verify)
 
 
 def prove(probe: Probe, machine: Machine, ca_certificate: str | None) -> None:
@@ -76,6 +85,10 @@ class Wait:
                 self._read_log(machine, order, seconds)
                 raise HostFailed(f"{self._cloud.title} could not start it")
             try:
+                if order.has_gateway:
+                    # Without the channel it may still have the right keys, which the probe tells.
+                    with suppress(NoChannel), channel_to(machine, order) as channel:
+                        channel.give_keys(order.keys)
                 prove(probe, machine, order.ca_certificate)
                 return machine
             except NotYet as answer:

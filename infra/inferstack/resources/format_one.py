@@ -47,7 +47,9 @@ def inheritance(old: Frozen, wish: Wish, parse: Parser, stack: str, name: str) -
         for plan in frozen.plans:
             draft = frozen.draft(spec, plan)
             found = target.inherit(FormerResources(own), draft)
-            if found and _users_words(draft) & _words(target.render(draft)) <= _words(found):
+            if found and _users_words(draft) & _words(target.legible(target.render(draft))) <= _words(
+                target.legible(found)
+            ):
                 launches[plan.hardware] = Launch(rendered=found, version=_VERSION)
     ids = [it["id"] for it in own if "id" in it]
     former = {**outputs["deployment"], "ids": ids} if outputs.get("deployment") else None

@@ -9,7 +9,7 @@ from inferstack.contract.launch import Draft
 from inferstack.contract.target import Target
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Choice, Plan
-from inferstack.records import FORMAT, Json, Record
+from inferstack.records import FORMAT, Json, Record, from_shared_json, shared_json
 from inferstack.spec import Spec
 from inferstack.values import MASK, Effect
 
@@ -54,13 +54,13 @@ class Frozen(Wish):
 
     @cached_property
     def by_hardware(self) -> dict[str, Launch]:
-        return {hardware: Launch.read(launch) for hardware, launch in json.loads(self.launches).items()}
+        return {hardware: Launch.read(launch) for hardware, launch in from_shared_json(self.launches).items()}
 
     def fulfils(self, wish: Wish) -> bool:
         return (self.settings, self.model, self.launch_inputs) == (wish.settings, wish.model, wish.launch_inputs)
 
     def with_launches(self, launches: dict[str, Launch]) -> "Frozen":
-        text = json.dumps({hardware: launch.stored() for hardware, launch in launches.items()}, sort_keys=True)
+        text = shared_json({hardware: launch.stored() for hardware, launch in launches.items()})
         return Frozen.read({**self.stored(), "launches": text})
 
     def draft(self, spec: Spec, plan: Plan) -> Draft:

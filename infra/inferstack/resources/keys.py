@@ -1,5 +1,9 @@
-"""Remembers the keys that an endpoint had, before a machine gets others. So `up` can prove that they have ended."""
+"""Remembers the keys that an endpoint had, before a machine gets others. So `up` can prove that they have ended.
 
+It also makes the control key, which changes the others in a running gateway and is no output.
+"""
+
+import secrets
 from collections.abc import Mapping
 
 import pulumi
@@ -16,6 +20,7 @@ class KeyRecord(Record):
     keys: dict[str, str] = Field(default_factory=dict, repr=False)
     # The newest first.
     retired: list[str] = Field(default_factory=list, repr=False)
+    control_key: str | None = Field(default=None, repr=False)
 
 
 class Keys(dynamic.Resource, module="inferstack", name="Keys"):
@@ -28,19 +33,27 @@ class Keys(dynamic.Resource, module="inferstack", name="Keys"):
         keys: Mapping[str, pulumi.Output[str]],
         opts: pulumi.ResourceOptions,
     ) -> None:
-        inputs = KeyRecord.inputs(keys=pulumi.Output.secret(dict(keys)), retired=None)
-        secret = pulumi.ResourceOptions(additional_secret_outputs=["keys", "retired"])
+        inputs = KeyRecord.inputs(keys=pulumi.Output.secret(dict(keys)), retired=None, control_key=None)
+        secret = pulumi.ResourceOptions(additional_secret_outputs=["keys", "retired", "controlKey"])
         super().__init__(provider, name, inputs, opts.merge(secret))
+        self.control_key: pulumi.Output[str] = vars(self)["controlKey"]
 
 
 class KeysLifecycle(dynamic.ResourceProvider):
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=has_unknown(news) or KeyRecord.read(olds).keys != KeyRecord.read(news).keys)
+        old = KeyRecord.read(olds)
+        changes = has_unknown(news) or not old.control_key or old.keys != KeyRecord.read(news).keys
+        return dynamic.DiffResult(changes=changes)
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult("keys", KeyRecord.read(props).stored())
+        return dynamic.CreateResult("keys", KeyRecord(keys=KeyRecord.read(props).keys, control_key=_new_key()).stored())
 
     def update(self, _id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
         old, keys = KeyRecord.read(olds), KeyRecord.read(news).keys
         retired = [key for key in dict.fromkeys((*old.keys.values(), *old.retired)) if key not in keys.values()]
-        return dynamic.UpdateResult(KeyRecord(keys=keys, retired=retired[:_MOST_RETIRED]).stored())
+        new = KeyRecord(keys=keys, retired=retired[:_MOST_RETIRED], control_key=old.control_key or _new_key())
+        return dynamic.UpdateResult(new.stored())
+
+
+def _new_key() -> str:
+    return secrets.token_hex(24)

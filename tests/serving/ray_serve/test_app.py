@@ -19,6 +19,7 @@ from tests.lab.processes import until
 from tests.lab.ray_cluster import running_ray
 from tests.lab.ray_environment import ray_programs
 from tests.lab.vllm_cpu import vllm_environment, vllm_program
+from tests.support.conformance import assert_conforms
 from tests.support.hub import Hub
 from tests.support.models import small_safetensors
 from tests.support.rbln_compiler import run_compile_job
@@ -198,5 +199,6 @@ def test_plain_serve_run_serves_a_compiled_folder_with_real_vllm(host):
     done = subprocess.run(command, env=host.ray.environment, capture_output=True, text=True, timeout=800)
     assert done.returncode == 0, done.stderr + host.log.read_text()[-3000:]
     assert_answers_the_tutorial(host)
+    assert_conforms({"baseUrl": f"{host.ray.url}/v1", "apiKey": KEY, "modelName": NAME})
     options = host.ray.applications()["llama3.1-8b"]["deployments"]["Model"]["deployment_config"]
     assert options["ray_actor_options"]["resources"] == {"RBLN": 8}

@@ -2,15 +2,19 @@
 
 import base64
 import hashlib
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
 
+import psutil
 import requests
 
 from tests.support.engine_replies import engine_reply
+from tests.support.imitated_channel import ImitatedChannel
 from tests.support.ports import free_port
 from tests.support.rented.server import Reply, page
 
@@ -27,7 +31,13 @@ class Imitation:
         self.is_dead = False
         self.on_gpu = True
         hidden = base64.b64decode(environment.get("INFERSTACK_ARGUMENTS", "")).decode().split("\0")
-        self.words = [*command, *hidden]
+        self.words = [
+            *command,
+            *filter(None, hidden),
+            *json.loads(environment.get("INFERSTACK_LAUNCH", "{}")).get("command", ()),
+        ]
+        # None for a launch of format 1.
+        self.channel = ImitatedChannel(environment["INFERSTACK_ACCESS"]) if "INFERSTACK_ACCESS" in environment else None
         self.is_vllm = "--served-model-name" in self.words
         self.model = self.words[self.words.index("--served-model-name" if self.is_vllm else "--alias") + 1]
 
@@ -36,6 +46,8 @@ class Imitation:
             return self.booting.pop(0) if self.booting else page(502)
         if str(request) == "GET /health":
             return Reply(200, {"status": "ok"})
+        if self.channel and request.path.startswith("/inferstack/"):
+            return Reply(*self.channel.answer(request.method, request.path, request.key, request.body))
         if not self.is_open and not self.admits(request.key):
             return Reply(401, {"error": {"message": "Invalid API Key"}})
         return Reply(*engine_reply(request.method, request.path, request.body, self.model, self.is_vllm))
@@ -53,7 +65,13 @@ class Imitation:
             self.lines += [f"inferstack: {name} gave up: the engine exited with status 1"]
         return self
 
+    @property
+    def boot_text(self):
+        return base64.b64decode(self.environment["INFERSTACK_BOOT"]).decode()
+
     def admits(self, key):
+        if self.channel:
+            return self.channel.admits(key)
         keys = self.environment.get("LLAMA_API_KEY", "none").split(",")
         digests = self.environment.get("INFERSTACK_KEY_DIGESTS", "").split(",")
         return key in keys or hashlib.sha256(key.encode()).hexdigest() in digests
@@ -99,21 +117,12 @@ class Container(Process):
     `words` maps whole arguments, such as the program's path in its image, to what stands for them here.
     """
 
-    def __init__(self, command, environment, storage, words, more_environment=None):
+    def __init__(self, command, environment, storage, words, more_environment=None, more_words=()):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        self._command, self._storage = command, storage
         storage.mkdir(parents=True, exist_ok=True)
-        # There is no GPU here.
-        command = ["none" if re.fullmatch(r"CUDA0(,CUDA\d)*", word) else word for word in command]
-        if "--n-gpu-layers" in command:
-            place = command.index("--n-gpu-layers")
-            del command[place : place + 2]
-        words = {"0.0.0.0": "127.0.0.1", "8000": self.port, **words}
-
-        def here(text):
-            return f"{storage}{text.removeprefix('/workspace')}" if text.startswith("/workspace/") else text
-
-        variables = {
+        self.variables = {
             "PATH": os.environ["PATH"],
             "HOME": str(storage),
             "TMPDIR": str(storage),
@@ -121,17 +130,50 @@ class Container(Process):
             "GOMP_SPINCOUNT": "300",
             "KMP_BLOCKTIME": "0",
             "HF_ENDPOINT": "http://127.0.0.1:9",
-            **{name: here(value) for name, value in environment.items()},
+            **{name: self._here(value) for name, value in environment.items()},
             **(more_environment or {}),
         }
-        super().__init__([str(words.get(it, here(it))) for it in command], variables, storage / f"{self.port}.log")
+        launch = json.loads(environment["INFERSTACK_LAUNCH"])
+        launch |= {"host": "127.0.0.1", "port": self.port, "cache_dir": self._here(launch["cache_dir"])}
+        launch["command"] = [str(words.get(it, it)) for it in (*_without_gpu(launch["command"]), *more_words)]
+        boot = base64.b64decode(environment["INFERSTACK_BOOT"]).replace(b"=/workspace/", f"={storage}/".encode())
+        self.variables |= {"INFERSTACK_LAUNCH": json.dumps(launch), "INFERSTACK_BOOT": base64.b64encode(boot).decode()}
+        super().__init__(command, self.variables, storage / f"{self.port}.log")
+
+    def _here(self, text):
+        return f"{self._storage}{text.removeprefix('/workspace')}" if text.startswith("/workspace/") else text
+
+    def restart(self):
+        self.close()
+        super().__init__(self._command, self.variables, self.log_path)
+
+    def close(self):
+        super().close()
+        shutil.rmtree(f"{self.variables['TMPDIR']}/inferstack-{self.variables['INFERSTACK_MACHINE']}", True)
+
+    def engine_process(self):
+        (gateway,) = psutil.Process(self.process.pid).children()
+        return next(child for child in gateway.children() if child.name() != "sh")
 
     def answer(self, request):
-        headers = {"Authorization": request.headers.get("Authorization")}
+        passed = {name: request.headers.get(name) for name in ("Authorization", "X-Api-Key", "Origin")}
         try:
             reply = requests.request(
-                request.method, self.url + request.path, json=request.body, headers=headers, timeout=100
+                request.method, self.url + request.path, json=request.body, headers=passed, timeout=100
             )
         except requests.RequestException:
             return page(502)
-        return Reply(reply.status_code, reply.content, {"Content-Type": reply.headers.get("Content-Type", "")})
+        kept = {name: reply.headers[name] for name in ("Content-Type", "X-Ignored-Fields") if name in reply.headers}
+        return Reply(reply.status_code, reply.content, kept)
+
+
+def launched(environment):
+    return json.loads(environment["INFERSTACK_LAUNCH"])
+
+
+def _without_gpu(command):
+    command = ["none" if re.fullmatch(r"CUDA0(,CUDA\d)*", word) else word for word in command]
+    if "--n-gpu-layers" in command:
+        place = command.index("--n-gpu-layers")
+        del command[place : place + 2]
+    return command

@@ -44,7 +44,7 @@ class Rental(Project):
 
 
 def status_with(outputs, key):
-    body, headers = {"model": outputs["modelName"], "prompt": "Hi"}, {"Authorization": f"Bearer {key}"}
+    body, headers = {"model": outputs["modelName"], "prompt": "Hi", "max_tokens": 1}, {"Authorization": f"Bearer {key}"}
     with trusting(outputs.get("caCertificate")) as verify:
         url = f"{outputs['baseUrl']}/completions"
         return requests.post(url, json=body, headers=headers, verify=verify, timeout=30).status_code

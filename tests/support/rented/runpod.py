@@ -57,6 +57,11 @@ class RunpodStandIn(StandIn):
         self.machines[pod_id]["status"] = "EXITED"
         self.stop(pod_id)
 
+    def restart(self, pod_id):
+        """As after maintenance of its host: the container's disk is new, and the secrets are read again."""
+        self.stop(pod_id)
+        self._start(self.machines[pod_id])
+
     def edit(self, pod_id):
         self.machines[pod_id]["ports"] = ["8000/http", "22/tcp"]
 
@@ -113,6 +118,8 @@ class RunpodStandIn(StandIn):
 
     def _create_pod(self, request):
         body, gpu = request.body, request.body["gpu"]
+        if int(request.headers["Content-Length"]) > 102_400 or len(body["args"]) > 4000 or len(body["env"]) > 50:
+            return self.refusal(413, "the request is too large")
         if gpu["id"] in self.sold_out or "count" not in gpu:
             return self.refusal(400, NO_STOCK)
         for mount in body.get("mounts", {}).get("network", ()):

@@ -70,6 +70,7 @@ class Stack:
         self.cloud = cloud
         self.settings = dict(cloud.settings)
         self.secrets = {"apiKey": KEY}
+        self.control_key = "control-key-0123456789"
         self.gpus = ["GPU-A", "GPU-B", "GPU-C"]
         self.facts = {}
         self.sensitive = False
@@ -111,7 +112,7 @@ class Stack:
             **owned, cloud=spec.target, scope=place["scope"], paused=spec.paused, automatic=not spec.hardware,
             candidates=candidates_of(spec, plans, launches), model_name=spec.name,
             timeout_minutes=spec.block.start_timeout_minutes,
-            secrets={"keys": keys, "hfToken": self.secrets.get("hfToken")},
+            secrets={"keys": keys, "hfToken": self.secrets.get("hfToken")}, control_key=self.control_key,
         )  # fmt: skip
         if spec.target == "cudo":
             inputs["caCertificate"], inputs["secrets"]["caKey"] = AUTHORITY

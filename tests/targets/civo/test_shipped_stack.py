@@ -5,7 +5,6 @@ import os
 import re
 import signal
 
-import openai
 import pytest
 import requests
 
@@ -13,6 +12,7 @@ from inferstack.targets.civo.operations import CivoOperations
 from tests.lab.kserve import KSERVE
 from tests.lab.processes import until
 from tests.support.cli import assert_commands_work, inferstack
+from tests.support.conformance import assert_conforms
 from tests.support.project import Project, shipped_config
 
 pytestmark = pytest.mark.lab
@@ -73,9 +73,8 @@ def test_life_of_the_shipped_stack(project, kube, civo_cloud, model_urls):
     tunnel = inferstack(project, "connect", "--minutes=5")
     try:
         exported = dict(re.findall(r"export (\w+)=(\S+)", tunnel.stdout))
-        with openai.OpenAI(base_url=exported["OPENAI_BASE_URL"], api_key=exported["OPENAI_API_KEY"]) as client:
-            request = {"model": "llama3", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 8}
-            assert len(list(client.chat.completions.create(**request, stream=True))) > 1
+        assert exported["OPENAI_API_KEY"] == outputs["apiKey"]
+        assert_conforms({**outputs, "baseUrl": exported["OPENAI_BASE_URL"]})
     finally:
         os.kill(int(re.search(r"kill (\d+)", tunnel.stderr)[1]), signal.SIGTERM)
 

@@ -62,13 +62,6 @@ def test_the_api_key_never_reaches_cudo(stack):
     assert KEY not in json.dumps([vm, files_of(vm["startScript"])])
 
 
-def test_a_rotation_replaces_the_vm_without_downtime(stack):
-    stack.up()
-    stack.secrets = {"apiKey": "second-key-0123456789", "previousApiKey": KEY}
-    assert stack.up() == "replaced"
-    assert any("The old one serves" in message for message in stack.messages)
-
-
 def test_a_domain_must_lead_to_the_new_vm_before_it_is_ready(stack, monkeypatch):
     # A certificate from a public authority, and port 443, are out of a test's reach.
     asked = []
@@ -79,6 +72,7 @@ def test_a_domain_must_lead_to_the_new_vm_before_it_is_ready(stack, monkeypatch)
             raise NotYet("another machine answers there")
 
     monkeypatch.setattr(Probe, "prove", prove)
+    monkeypatch.setattr("inferstack.control.Channel.give_keys", lambda *_: None)
     monkeypatch.setattr("inferstack.targets.cudo.cloud.read_log", lambda *_: iter(()))
     stack.cloud.boot = lambda *_: None
     stack.up(**{"cudo.port": None, "domain": "LLM.example.com."})

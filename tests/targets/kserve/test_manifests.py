@@ -19,7 +19,7 @@ def predictor(*arguments, **parts):
 
 def test_stock_kubeflow_refuses_nothing():
     parts = {"secret": "s", "secret_keys": ["HF_TOKEN"], "pull_secrets": ["p"], "node_labels": {"a": "b"}}
-    assert knative_refusals(predictor(spec_of("civo"), allows_selector=False, **parts), []) == []
+    assert knative_refusals(predictor(spec_of("civo"), allows_selector=False, has_channel=True, **parts), []) == []
     assert knative_refusals(predictor(spec_of("civo"), **parts), []) == ["nodeSelector"]
 
 
@@ -80,6 +80,7 @@ def test_outside_traffic_reaches_only_the_revision_that_answered():
         ("kserve", {"registryUsername": "robot"}, "kserve.registryPassword: is missing"),
         ("kserve", {"registry": "ghcr.io/Acme:latest"}, "is not a registry address"),
         ("kserve", {"mode": "RawDeployment", "minReplicas": 0}, "needs Knative mode"),
+        ("kserve", {"registry": "ghcr.io/acme", "pypiMirror": "https://example.com/simple"}, "has no effect"),
         ("kserve", {"cacheGb": 5, "maxReplicas": 2}, "one node mounts"),
         ("kserve", {"memory": "4"}, "Give a unit"),
         ("kserve", {"cpus": "many"}, "not a Kubernetes quantity"),

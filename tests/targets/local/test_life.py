@@ -16,6 +16,7 @@ from inferstack.errors import InferstackError
 from inferstack.targets.local.preparation import engine_for
 from inferstack.targets.local.processes import DAEMON, MARK, stop
 from inferstack.targets.local.record import ServerRecord
+from tests.support.conformance import assert_conforms
 from tests.support.gateway import HELLO, eventually
 from tests.support.hub import Hub
 from tests.support.local import ask, local_project, processes_of, traffic
@@ -47,6 +48,7 @@ def test_the_shipped_stack_from_preview_to_destroy(tmp_path, gguf_model):
         body, headers = {"instances": [{"prompt": "Hi", "max_tokens": 4}]}, client.auth_headers
         assert requests.post(outputs["predictUrl"], json=body, headers=headers, timeout=300).json()["predictions"][0]
         assert requests.post(outputs["predictUrl"], json=body, timeout=300).status_code == 401
+        assert_conforms(outputs)
         assert (outputs["reach"], outputs["modelName"], outputs["plan"]["fits"]) == ("loopback", "local", True)
 
         processes = processes_of(outputs["deployment"]["id"])

@@ -10,6 +10,7 @@ import requests
 
 from tests.lab.processes import until
 from tests.lab.vllm_cpu import vllm_environment
+from tests.support.conformance import assert_conforms
 from tests.support.llm_template import START, variables_in_pod
 from tests.support.models import small_safetensors
 from tests.support.ports import free_port
@@ -28,7 +29,7 @@ def test_vllm_starts_as_rendered_under_a_random_uid_and_answers(tmp_path):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         text = (model / name).read_text().replace("<gh_stars>", "<think>").replace("<filename>", "</think>")
         (model / name).write_text(text)
-    quoted = json.dumps({"max_new_tokens": 7})
+    quoted = json.dumps({"max_new_tokens": 40})
     changes = {"openshift.kvCacheGib": 1, "cpus": 2, "engineArgs": ["--override-generation-config", quoted]}
     variables = variables_in_pod(openshift_service(changes))
     port, log = free_port(), tmp_path / "vllm.log"
@@ -48,11 +49,13 @@ def test_vllm_starts_as_rendered_under_a_random_uid_and_answers(tmp_path):
         question = [{"role": "user", "content": "What is the capital of France? Tell me about it."}]
         plain = {"chat_template_kwargs": {"enable_thinking": False}}
         reply = client.chat.completions.create(
-            model="openshift-cpu", messages=question, temperature=0, extra_body=plain
+            model="openshift-cpu", messages=question, temperature=0, extra_body=plain | {"ignore_eos": True}
         )
         assert "Paris" in reply.choices[0].message.content
-        assert reply.usage.completion_tokens == 7
+        assert reply.usage.completion_tokens == 40
         assert requests.get(f"{client.base_url}models", timeout=60).json()["data"][0]["max_model_len"] == 2048
+        outputs = {"baseUrl": str(client.base_url), "apiKey": "unused", "modelName": "openshift-cpu"}
+        assert_conforms(outputs, has_gateway=False, extra_body=plain)
     finally:
         if server.poll() is None:
             os.killpg(server.pid, signal.SIGKILL)

@@ -5,12 +5,13 @@ import pytest
 from inferstack.contract.launch import Draft
 from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError, SettingsError
+from inferstack.models.facts import ModelFile
 from inferstack.rented.names import mark_name
 from inferstack.targets.runpod import TARGET
 from inferstack.targets.runpod.prices import live_prices
 from inferstack.targets.runpod.render import render, storage_problems
 from tests.support.planning import choose, read_facts
-from tests.support.rented.engines import imitation
+from tests.support.rented.engines import imitation, launched
 from tests.support.rented.server import Reply, page
 from tests.support.rented.stack import DEPLOYMENT_ID, KEY, REVISION, facts_of, plan_of, spec_of, stack_on
 
@@ -30,7 +31,7 @@ def marks(stack):
 
 
 def command_of(pod):
-    return json.loads(pod["args"])["cmd"]
+    return launched(pod["env"])["command"]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_the_request_states_the_cuda_version_and_pins_the_revision(stack, settin
     stack.up(**settings)
     (pod,) = stack.cloud.created
     assert pod["gpu"] == {"id": "GPU-A", "count": 1, "minCudaVersion": version}
-    assert REVISION in " ".join(command_of(pod))
+    assert REVISION in (*command_of(pod), (launched(pod["env"])["download"] or {}).get("revision"))
     assert pod["ports"] == ["8000/http"]
 
 
@@ -63,39 +64,61 @@ def test_sold_out_then_too_small_then_fine_takes_the_third(stack):
     assert stack.up() == "same"
 
 
-@pytest.mark.parametrize("engine", ["llama.cpp", "vllm"])
-def test_a_rotation_keeps_the_pod_and_the_url_and_announces_the_restart(stack, engine):
-    stack.up(engine=engine)
-    before = stack.machine_id, stack.outputs["url"]
-    for secrets in ({"apiKey": NEW_KEY, "previousApiKey": KEY}, {"apiKey": NEW_KEY}):
-        stack.secrets = secrets
-        assert stack.up() == "updated"
-        assert stack.cloud.running[stack.machine_id].admits(KEY) == ("previousApiKey" in secrets)
-    assert (stack.machine_id, stack.outputs["url"]) == before
-    assert any(message.startswith("Downtime") and "The URL stays" in message for message in stack.messages)
+def test_a_rotation_outlasts_a_restart_that_wipes_the_disk(stack):
+    stack.up()
+    stack.secrets = {"apiKey": NEW_KEY}
+    stack.up()
+    stack.cloud.restart(stack.machine_id)
+    assert [stack.cloud.running[stack.machine_id].admits(key) for key in (KEY, NEW_KEY)] == [False, True]
     assert len(stack.cloud.secrets.keys() - marks(stack).keys()) == 1
-    stack.refresh()
-    assert stack.up() == "same"
 
 
 def test_a_rotation_is_not_done_while_the_dropped_key_works(stack):
     stack.secrets = {"apiKey": NEW_KEY, "previousApiKey": KEY}
     stack.up()
-    old_engine = stack.cloud.running[stack.machine_id]
-    stack.cloud.launch = lambda *_: old_engine
+    stack.cloud.running[stack.machine_id].admits = lambda key: key in (KEY, NEW_KEY)
     stack.secrets = {"apiKey": NEW_KEY}
-    with pytest.raises(InferstackError, match=r"the old key still works.*It still bills"):
-        stack.up(startTimeoutMinutes=1)
+    assert stack.up() == "replaced"
+    assert any("the old key still works" in message for message in stack.messages)
+
+
+def test_the_first_hub_token_restarts_the_pod_and_keeps_the_url(stack):
+    stack.up()
+    url, stack.secrets = stack.outputs["url"], {"apiKey": NEW_KEY, "hfToken": "hf_first_token"}
+    assert (stack.up(), stack.outputs["url"]) == ("updated", url)
+    assert any(message.startswith("Downtime") and "The URL stays" in message for message in stack.messages)
+    assert not stack.cloud.running[stack.machine_id].admits(KEY)
+
+
+def test_a_model_in_a_hundred_parts_and_all_the_variables_fit_in_one_request(stack):
+    parts = (ModelFile(name=f"Q4/m-{it:05}-of-00100.gguf", size=10**8, sha256="a" * 64) for it in range(1, 101))
+    stack.facts, stack.secrets["hfToken"] = {"files": tuple(parts)}, "hf_first_token"
+    stack.up(engineEnv={f"V{number}": "x" for number in range(42)})
+    stack.up(engine="vllm")
+    assert len(stack.cloud.created) == 2
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+def test_what_runpod_would_refuse_for_its_size_is_refused_before_renting(stack, sensitive):
+    stack.sensitive = sensitive
+    with pytest.raises(SettingsError, match=r"bytes more than RunPod takes"):
+        stack.up(engineArgs=["--chat-template", "x" * 103_000])
+    assert stack.cloud.names() == []
+
+
+def test_a_template_is_not_taken_for_a_reference_to_a_secret(stack):
+    template = "{{ RUNPOD_SECRET_other }} {{{ x }}}"
+    stack.up(engineArgs=["--chat-template", template])
+    assert "{{" not in stack.cloud.created[0]["env"]["INFERSTACK_LAUNCH"]
+    assert stack.cloud.running[stack.machine_id].words[-1] == template
 
 
 def test_a_new_hub_token_reaches_the_secret(stack):
     for token in ("hf_first_token", "hf_second_token"):
         stack.secrets["hfToken"] = token
         stack.up()
-    assert {secret["value"] for secret in stack.cloud.secrets.values() if secret not in marks(stack).values()} == {
-        KEY,
-        "hf_second_token",
-    }
+    values = [secret["value"] for secret in stack.cloud.secrets.values()]
+    assert [value for value in values if value.startswith("hf_") or KEY in value] == ["hf_second_token"]
 
 
 def test_secret_engine_settings_stay_out_of_the_pod_and_reach_the_engine(stack):
@@ -181,6 +204,8 @@ def test_live_prices_skip_a_tier_that_does_not_offer_the_gpu(stack, monkeypatch)
         ({"engineEnv": {"INFERSTACK_KEY_DIGESTS": "x"}}, "is managed by inferstack"),
         ({"engineEnv": {f"V{number}": "x" for number in range(43)}}, "more than a pod takes"),
         ({"auth": False}, "strangers"),
+        ({"pypiMirror": "https://me:secret@mirror.example.com/simple"}, "without a login"),
+        ({"condaMirror": "mirror.example.com"}, "not the address of a mirror"),
     ],
 )
 def test_bad_settings_are_explained(settings, message):

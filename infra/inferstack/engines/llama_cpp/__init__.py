@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from inferstack.engines.interface import Engine, Image, Owner, Standalone
+from inferstack.engines.interface import Engine, Image, Owner
 from inferstack.engines.llama_cpp.arguments import cuda_arguments, environment, server_arguments
 from inferstack.engines.run import Run
 
@@ -48,9 +48,5 @@ class LlamaCpp(Engine):
     def command(self, run: Run, program: str | None = None, extra: Sequence[str] = ()) -> list[str]:
         return [program or "llama-server", *extra, *self.arguments(run)]
 
-    def standalone_command(self, run: Run, place: Standalone) -> list[str]:
-        given = ("--model", place.files[0], "--host", place.host, "--port", str(place.port), *cuda_arguments(run))
-        return self.command(run, self.image.program, given)
-
-    def standalone_environment(self, run: Run, place: Standalone) -> dict[str, str]:
-        return dict(run.settings.engine_env)
+    def image_command(self, run: Run) -> list[str]:
+        return self.command(run, self.image.program, cuda_arguments(run))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from inferstack.engines.interface import Engine, Image, Owner, Standalone
+from inferstack.engines.interface import Engine, Image, Owner
 from inferstack.engines.run import Run
 from inferstack.engines.vllm.arguments import environment, server_arguments
 
@@ -46,15 +46,10 @@ class Vllm(Engine):
     def command(self, run: Run, program: str | None = None, extra: Sequence[str] = ()) -> list[str]:
         return [program or "vllm", "serve", "--served-model-name", run.settings.name, *extra, *self.arguments(run)]
 
-    def standalone_command(self, run: Run, place: Standalone) -> list[str]:
+    def image_command(self, run: Run) -> list[str]:
         facts = run.facts
-        return [
-            *(self.image.program, "serve", facts.repo or facts.reference),
-            *(("--revision", facts.revision) if facts.revision else ()),
-            *("--served-model-name", run.settings.name, "--host", place.host, "--port", str(place.port)),
-            *("--middleware", place.guard),
-            *self.arguments(run),
-        ]
+        model = (facts.repo or facts.reference, *(("--revision", facts.revision) if facts.revision else ()))
+        return [self.image.program, "serve", *model, "--served-model-name", run.settings.name, *self.arguments(run)]
 
-    def standalone_environment(self, run: Run, place: Standalone) -> dict[str, str]:
-        return {"HF_HOME": f"{place.storage}/huggingface", **self.environment(run)}
+    def image_environment(self, run: Run, storage: str) -> dict[str, str]:
+        return {"HF_HOME": f"{storage}/huggingface", **self.environment(run)}

@@ -56,6 +56,9 @@ class CudoTarget(RentedTarget):
 
         return render(draft)
 
+    def variables_in(self, launch: Json) -> Mapping[str, str]:
+        return dict(launch["engine"]["environment"])
+
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.cudo.component import deploy
 

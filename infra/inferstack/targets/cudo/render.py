@@ -26,6 +26,7 @@ def render(draft: Draft) -> Json:
         for port, network in opened
     ]
     return {
+        "gateway": True,
         "project": block.project,
         "gpuModel": plan.provider_id,
         "dataCenters": list(block.data_centers),

@@ -1,4 +1,4 @@
-"""The script that CUDO runs once on a new VM. It installs a service that starts Caddy and vLLM at every boot.
+"""The script that CUDO runs once on a new VM. It installs a service that starts Caddy and the engine at every boot.
 
 Every file travels as base64, so nothing that a user typed is ever read by the shell.
 """
@@ -13,7 +13,8 @@ import yaml
 
 from inferstack.probe import MACHINE_HEADER
 from inferstack.rented.cloud import Order
-from inferstack.rented.container import MACHINE_VARIABLE, PORT, STORAGE, secret_environment
+from inferstack.rented.container import PORT, STORAGE, secret_environment
+from inferstack_serving.launch import MACHINE_VARIABLE
 
 CADDY_IMAGE = "caddy:2.11.2-alpine"
 HOME = "/opt/inferstack"
@@ -82,7 +83,7 @@ def log_token(name: str, order: Order) -> str:
 
 def _with_engine(compose: dict[str, Any], name: str, order: Order) -> dict[str, Any]:
     engine, service = order.request["engine"], compose["services"]["engine"]
-    variables = {**engine["environment"], **secret_environment("vllm", order.keys, order.hf_token)}
+    variables = {**engine["environment"], **secret_environment("vllm", order)}
     filled = {
         "image": engine["image"],
         "entrypoint": [*map(_literal, engine["entrypoint"])],

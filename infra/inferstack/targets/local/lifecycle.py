@@ -10,7 +10,7 @@ from inferstack.errors import InferstackError
 from inferstack.probe import NotYet, Probe
 from inferstack.resources import this_run
 from inferstack.resources.dynamic import Properties, has_unknown, is_unknown, without
-from inferstack.targets.local import processes, server
+from inferstack.targets.local import orders, processes, server
 from inferstack.targets.local.record import ServerRecord
 from inferstack_serving.launch import LaunchSpec
 
@@ -140,7 +140,10 @@ def _await_reply(record: ServerRecord, port: int) -> None:
 
 
 def _gets_new_gateway(old: ServerRecord, new: ServerRecord) -> bool:
-    return new.upgrading and server.is_outdated(new.deployment_id, old.port)
+    if new.upgrading:
+        return server.is_outdated(new.deployment_id, old.port)
+    status = server.status(new.deployment_id, old.port)
+    return status is not None and not orders.understands(status, LaunchSpec.from_json(new.launch))
 
 
 def _prepared(record: ServerRecord, program: str | None) -> LaunchSpec:
@@ -153,8 +156,7 @@ def _prepared(record: ServerRecord, program: str | None) -> LaunchSpec:
 
 
 def _give_order(record: ServerRecord, launch: LaunchSpec, port: int, make_room: bool) -> None:
-    keys = list(record.keys.values())
-    order = {"launch": launch.to_json(), "keys": keys, "fingerprint": record.fingerprint, "makeRoom": make_room}
+    order = orders.order_for(server.status(record.deployment_id, port), launch, record, make_room)
     server.apply(record.deployment_id, port, order, launch.start_timeout_seconds + _SECONDS_BEYOND_START)
 
 

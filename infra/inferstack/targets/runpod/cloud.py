@@ -13,11 +13,13 @@ from inferstack.api import Json, Refused
 from inferstack.errors import InferstackError
 from inferstack.rented import names
 from inferstack.rented.cloud import Cloud, LogLine, Machine, NoCapacity, Offer, Order, State
-from inferstack.rented.container import MACHINE_VARIABLE, PORT, STORAGE, secret_environment
+from inferstack.rented.container import PORT, STORAGE, secret_environment
 from inferstack.rented.renting import do_all
 from inferstack.targets.runpod.api import listing, open_api
 from inferstack.targets.runpod.settings import KEY_VARIABLE
 from inferstack.targets.runpod.volumes import Volumes
+from inferstack_serving.launch import MACHINE_VARIABLE
+from inferstack_serving.orders import ACCESS_VARIABLE
 
 _STATES: dict[str, State] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "failed"}
 _SECRETS = "/account/secrets"
@@ -36,7 +38,7 @@ class Runpod(Cloud):
     def __init__(self, scope: Mapping[str, str]) -> None:
         super().__init__(scope)
         self._api = open_api()
-        self._stored: set[str] = set()
+        self._stored: set[tuple[str, str]] = set()
 
     def machines(self) -> list[Machine]:
         return [_machine(pod) for pod in listing(self._api, "/pods", "pods") if pod.get("status") != "TERMINATED"]
@@ -50,6 +52,8 @@ class Runpod(Cloud):
         return [Offer(order.volume["dataCenter"] if order.volume else None)]
 
     def create(self, name: str, order: Order, offer: Offer) -> Machine:
+        # An earlier pod of this launch may have left other keys there.
+        self.keep_keys(order)
         body = {**order.request["pod"], "name": name, "env": self._environment(name, order)}
         if order.volume:
             body["mounts"] = {"network": [{"volumeId": order.volume["id"], "path": STORAGE}]}
@@ -73,6 +77,11 @@ class Runpod(Cloud):
         if name == machine.name:
             return machine
         return _machine(self._api.call("PATCH", f"/pods/{machine.id}", change, expect="id"))
+
+    def keep_keys(self, order: Order) -> None:
+        if order.has_gateway and (secret := _secrets_of(order)[ACCESS_VARIABLE]) not in self._stored:
+            self._store(*secret, replace=True)
+            self._stored.add(secret)
 
     def terminate(self, machine_id: str) -> None:
         self._api.delete(f"/pods/{machine_id}")
@@ -131,9 +140,10 @@ class Runpod(Cloud):
         """Stores the secrets that it refers to."""
         references = {}
         for variable, (name, value) in _secrets_of(order).items():
-            if name not in self._stored:
+            # `keep_keys` decides when a gateway's keys are stored.
+            if (name, value) not in self._stored and variable != ACCESS_VARIABLE:
                 self._store(name, value, replace=variable == "HF_TOKEN")
-                self._stored.add(name)
+                self._stored.add((name, value))
             references[variable] = f"{{{{ RUNPOD_SECRET_{name} }}}}"
         return {**order.request["pod"]["env"], **references, MACHINE_VARIABLE: machine_name}
 
@@ -149,11 +159,12 @@ class Runpod(Cloud):
 def _secrets_of(order: Order) -> dict[str, tuple[str, str]]:
     """By variable, a secret's name and value. A new value gets a new name, so the old pod keeps its own.
 
-    The hub token keeps its name, so that changing it restarts nothing.
+    The hub token and a gateway's keys keep theirs, so that changing them restarts nothing.
     """
-    values = {**order.request["private"], **secret_environment(order.request["engine"], order.keys, order.hf_token)}
+    values = {**order.request["private"], **secret_environment(order.request["engine"], order)}
+    lasting = {"HF_TOKEN": True, ACCESS_VARIABLE: order.build}
     return {
-        variable: (names.stem(order.deployment_id, variable, variable == "HF_TOKEN" or value) + "secret", value)
+        variable: (names.stem(order.deployment_id, variable, lasting.get(variable, value)) + "secret", value)
         for variable, value in values.items()
     }
 

@@ -1,28 +1,34 @@
 """A plan as a request for a pod. Names, keys and the volume are added when the pod is rented."""
 
-import base64
 import json
 
 from inferstack.api import Json
 from inferstack.contract.launch import Draft
 from inferstack.engines import find_engine
-from inferstack.errors import Problem
+from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.rented.container import PORT, container
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.runpod.settings import RunpodSettings
+from inferstack_serving.launch import LAUNCH_VARIABLE
+
+# The proxy cuts a request after 100 s without a byte.
+_SILENCE_SECONDS = 75
+# Of a request to the API. The name, the secrets' references and the volume are added later.
+_MOST_BYTES = 102_400
+_BYTES_ADDED = 1024
+_BYTES_A_REFERENCE = 200
 
 
 def render(draft: Draft) -> Json:
     """RunPod shows a pod's arguments and variables to every reader, so sensitive ones become its secrets."""
     spec, facts, plan, sensitive = draft.spec, draft.facts, draft.plan, draft.sensitive
-    block, inside = spec.block_as(RunpodSettings), container(spec, facts, plan)
+    block, inside = spec.block_as(RunpodSettings), container(spec, facts, plan, _SILENCE_SECONDS)
     image = find_engine(plan.engine).image
     private = {}
     if sensitive:
-        arguments = base64.b64encode("".join(f"{word}\0" for word in inside.command).encode()).decode()
-        private = {**{name: it for name, it in spec.engine_env.items() if it}, "INFERSTACK_ARGUMENTS": arguments}
+        private = {name: it for name in (*spec.engine_env, LAUNCH_VARIABLE) if (it := inside.environment[name])}
     pod = {
         "image": block.image or image.reference,
         "gpu": {
@@ -34,11 +40,21 @@ def render(draft: Draft) -> Json:
         "disk": block.disk_for(facts.weights_bytes),
         "ports": [f"{PORT}/http"],
         # As JSON, each argument arrives whole; plain text would be split.
-        "args": json.dumps({"entrypoint": inside.entrypoint, "cmd": [] if sensitive else inside.command}),
+        "args": json.dumps({"entrypoint": inside.entrypoint, "cmd": inside.command}),
         "env": {name: value for name, value in inside.environment.items() if name not in private},
         **({"dataCenterIds": list(block.data_centers)} if block.data_centers and not block.volume_gb else {}),
     }
-    return {"engine": plan.engine, "pod": pod, "private": private}
+    _check_size(pod, private)
+    return {"engine": plan.engine, "gateway": True, "pod": pod, "private": private}
+
+
+def _check_size(pod: Json, private: dict[str, str]) -> None:
+    size = max(
+        len(json.dumps(pod)) + _BYTES_A_REFERENCE * len(private), *map(len, map(json.dumps, ("", *private.values())))
+    )
+    if (excess := size + _BYTES_ADDED - _MOST_BYTES) > 0:
+        reason = f"with engineEnv and the model's addresses, is {excess} bytes more than RunPod takes for a pod"
+        raise SettingsError([Problem("engineArgs", None, reason, "Shorten them, or put a long text on the volume")])
 
 
 def storage_problems(spec: Spec, facts: ModelFacts) -> list[Problem]:

@@ -1,0 +1,109 @@
+# A container's entry point. It fetches a Python for the gateway alone, and runs the gateway.
+# Lines above it set: home, channel, index, interpreter, wheels.
+set -uo pipefail
+
+fail() {
+  echo "inferstack: ${INFERSTACK_MACHINE:-the container} gave up: $1"
+  # A rented container is restarted at once. Until then this stays the last line, where `pulumi up` finds it.
+  [[ -z ${INFERSTACK_MACHINE:-} ]] || sleep 30
+  exit 1
+}
+
+is_intact() {
+  [[ -f $1 && $(sha256sum <"$1") == "$2 "* ]]
+}
+
+# Machines may share the volume, so a file gets its name only when it is whole.
+fetch_package() {
+  local path=$downloads/${1##*/} part=$runtime/${1##*/}
+  is_intact "$path" "$2" && return
+  curl --fail --silent --show-error --location --globoff --connect-timeout 10 --speed-limit 1024 --speed-time 30 \
+    --retry 3 --retry-connrefused --output "$part" --url "$channel/$1" || return 1
+  is_intact "$part" "$2" || return 2
+  mv "$part" "$path.$me" && mv "$path.$me" "$path" || return 3
+}
+
+decompress() {
+  if command -v zstd >/dev/null; then zstd --decompress --stdout "$1"; else /usr/lib/apt/apt-helper cat-file "$1"; fi
+}
+
+unpack_package() {
+  local payload=$runtime/payload.tar.zst
+  dd if="$downloads/${1##*/}" of="$payload" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=1M status=none &&
+    decompress "$payload" | tar --extract --no-same-owner --directory "$runtime" --exclude=include --exclude=share &&
+    rm "$payload"
+}
+
+install_interpreter() {
+  local file sum offset length jobs=()
+  while read -r file sum offset length; do
+    fetch_package "$file" "$sum" &
+    jobs+=("$!")
+  done <<<"$interpreter"
+  while read -r file sum offset length; do
+    wait "${jobs[0]}"
+    case $? in
+      1) fail "$file cannot be fetched from $channel. Let the container reach that, or set condaMirror" ;;
+      2) fail "$file from $channel does not have its pinned hash, and was refused. Check condaMirror and any proxy" ;;
+      3) fail "$downloads cannot be written. Check that the disk or volume has room" ;;
+    esac
+    jobs=("${jobs[@]:1}")
+    unpack_package "$file" "$offset" "$length" || fail "$file cannot be unpacked. The image needs tar, and apt or zstd"
+  done <<<"$interpreter"
+  packages=$("$python" -I -c 'import site; print(site.getsitepackages()[0])') ||
+    fail "the gateway's Python does not run. The image needs glibc 2.28 or later"
+  mv "$runtime"/site-packages/* "$packages"
+}
+
+pip() {
+  "$python" -I -m pip --isolated --quiet --no-cache-dir --disable-pip-version-check --no-input "$@" \
+    --no-deps --only-binary :all: --require-hashes --requirement "$runtime/wheels.txt"
+}
+
+install_kept_wheels() {
+  pip install --no-index --find-links "$downloads" --no-compile --no-warn-script-location --root-user-action ignore
+}
+
+install_wheels() {
+  local said
+  echo "$wheels" >"$runtime/wheels.txt"
+  compgen -G "$downloads/*.whl" >/dev/null && install_kept_wheels 2>/dev/null && return
+  if ! said=$(pip download --retries 3 --timeout 20 --dest "$downloads" ${index:+--index-url "$index"} 2>&1); then
+    tail -n 8 <<<"$said"
+    [[ $said == *"DO NOT MATCH THE HASHES"* ]] &&
+      fail "a wheel does not have its pinned hash, and was refused. Check pypiMirror and any proxy"
+    fail "the gateway's wheels cannot be fetched from ${index:-PyPI}. Let the container reach that, or set pypiMirror"
+  fi
+  install_kept_wheels || fail "the gateway's wheels cannot be installed. Check that $runtime has room"
+}
+
+# A first line tells `pulumi up` that the host has started the container.
+echo "inferstack: starting"
+trap 'exit 0' TERM INT
+[[ $(uname -m) == x86_64 ]] || fail "the gateway's Python is for x86-64, and this machine is $(uname -m)"
+command -v curl >/dev/null || fail "the image has no curl"
+me=${INFERSTACK_MACHINE:-$HOSTNAME}
+downloads=$home/downloads
+mkdir -p "$downloads" || fail "$home cannot be written"
+# Only what can be checked at each start is kept. The first folder that allows programs gets the rest.
+for parent in "${TMPDIR:-/tmp}" "$home"; do
+  runtime=$parent/inferstack-$me
+  rm -rf "$runtime" && mkdir -m 700 "$runtime" && install /dev/null "$runtime/test" && [[ -x $runtime/test ]] && break
+done
+python=$runtime/bin/python3
+install_interpreter
+install_wheels
+base64 -d <<<"$INFERSTACK_SOURCE" >"$runtime/source.tar" || fail "the gateway's source arrived damaged"
+"$python" -I -m tarfile --filter data --extract "$runtime/source.tar" "$packages" ||
+  fail "the gateway's source arrived damaged"
+echo "inferstack: the gateway is installed after $SECONDS s"
+
+# llama.cpp would count the host's cores, not the pod's.
+[[ -n ${RUNPOD_CPU_COUNT:-} ]] && export LLAMA_ARG_THREADS=${LLAMA_ARG_THREADS:-$RUNPOD_CPU_COUNT}
+unset INFERSTACK_BOOT INFERSTACK_SOURCE
+# This shell stays, to reap the engine's orphans. -I keeps the engine's PYTHONPATH out.
+INFERSTACK_HOME=${INFERSTACK_HOME:-$home} "$python" -I -u -m inferstack_serving &
+gateway=$!
+trap 'kill "$gateway"; wait "$gateway"; exit 0' TERM INT
+wait "$gateway"
+fail "the gateway exited with status $?"

@@ -1,0 +1,58 @@
+"""Pins what a container fetches for the gateway: conda-forge's Python, and the wheels of images/llama-cpp."""
+
+import asyncio
+import hashlib
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import requests
+from packaging.utils import parse_wheel_filename
+from rattler import BuildString, GenericVirtualPackage, PackageName, Version, solve
+
+ROOT = Path(__file__).parents[1]
+LOCKS = ROOT / "infra/inferstack/delivery"
+PYTHON = "3.13"
+# All of the interpreter's libraries that the gateway and pip load.
+NEEDED = {
+    "python", "pip", "bzip2", "libexpat", "libffi", "liblzma", "libmpdec", "libuuid", "libzlib", "openssl",
+}  # fmt: skip
+
+
+def interpreter_lines(folder: Path) -> list[str]:
+    """Each package's file and SHA-256, and where its payload lies in that zip file: the images have no unzip."""
+    host = [
+        GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
+        for name, version in (("__glibc", "2.28"), ("__unix", "0"))
+    ]
+    wanted = solve(
+        ["conda-forge"], [f"python={PYTHON}", "pip"], platforms=["linux-64", "noarch"], virtual_packages=host
+    )
+    lines = []
+    for record in asyncio.run(wanted):
+        if record.name.normalized in NEEDED:
+            content = requests.get(record.url, timeout=300).content
+            if hashlib.sha256(content).digest() != record.sha256:
+                sys.exit(f"{record.file_name} arrived damaged. Try again.")
+            (path := folder / record.file_name).write_bytes(content)
+            with zipfile.ZipFile(path) as archive, archive.open(f"pkg-{path.stem}.tar.zst") as member:
+                payload = member.read()
+            lines.append(f"{record.subdir}/{path.name} {record.sha256.hex()} {content.index(payload)} {len(payload)}")
+    return sorted(lines)
+
+
+def wheel_lines(folder: Path) -> list[str]:
+    platforms = [f"--platform={name}_x86_64" for name in ("manylinux_2_28", "manylinux2014")]
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python-version={PYTHON}", f"--dest={folder}"]
+    requirements = f"--requirement={ROOT / 'images/llama-cpp/requirements.txt'}"
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, *platforms, requirements], check=True)
+    wheels = ((*parse_wheel_filename(path.name)[:2], path.read_bytes()) for path in folder.glob("*.whl"))
+    return sorted(f"{name}=={version} --hash=sha256:{hashlib.sha256(it).hexdigest()}" for name, version, it in wheels)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, lines_of in (("interpreter.lock", interpreter_lines), ("wheels.lock", wheel_lines)):
+            (LOCKS / name).write_text("".join(f"{line}\n" for line in lines_of(Path(scratch))))

@@ -1,0 +1,110 @@
+"""The one way to change a running gateway, and to ask how it is."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from inferstack_serving.code import code_digest
+from inferstack_serving.configuration import UNDERSTOOD, Access, Configuration, Message
+from inferstack_serving.gateway import Gateway
+from inferstack_serving.keys import KeyRing, key_digest
+from inferstack_serving.launch import LaunchError, LaunchSpec
+
+log = logging.getLogger("gateway")
+
+_SECONDS_BETWEEN_LOOKS = 2
+
+
+class _Kept(Message):
+    """What was applied, and what the container had been given then. A part counts only while that is unchanged."""
+
+    # A digest for each part.
+    given: dict[str, str] = Field(default_factory=dict)
+    applied: Configuration = Configuration()
+
+
+class Control:
+    def __init__(self, gateway: Gateway, record: Path | None = None) -> None:
+        """`record` is a file that outlasts the process."""
+        self._gateway, self._record = gateway, record
+        self._kept = _Kept()
+        self._ring = KeyRing({})
+        # Read at the start: an upgrade changes the files under a running gateway.
+        self._code = code_digest()
+        self.changing_models = asyncio.Lock()
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._ring.digests)
+
+    def admits(self, key: bytes) -> bool:
+        return self._ring.caller(key) is not None
+
+    def state(self) -> dict[str, Any]:
+        gateway = self._gateway
+        return {
+            "ready": gateway.ready,
+            "fingerprint": self._kept.applied.fingerprint,
+            "code": self._code,
+            "understands": UNDERSTOOD,
+            "keys": gateway.keys.digests,
+            "models": [runner.state() for runner in gateway.registry.runners],
+        }
+
+    async def apply(self, configuration: Configuration) -> None:
+        """On `LaunchError` nothing has changed. Keys alone wait for no model, however long it loads."""
+        if configuration.models is None:
+            await self._gateway.configure(None, configuration.keys)
+        else:
+            async with self.changing_models:
+                await self._gateway.configure(configuration.models, configuration.keys, configuration.make_room)
+        parts = {name: it for name in ("keys", "models") if (it := getattr(configuration, name)) is not None}
+        self._keep(**parts, fingerprint=configuration.fingerprint)
+
+    async def start(self, launch: LaunchSpec, access: Access) -> None:
+        """Serves what the container was given, or what has been applied over that."""
+        if self._record and self._record.exists():
+            self._kept = _Kept.read(self._record.read_bytes())
+        self._given("models", launch.to_json())
+        self._take(access)
+        async with self.changing_models:
+            await self._gateway.configure(self._kept.applied.models or (launch,), None)
+
+    async def follow(self, access_file: Path) -> None:
+        """Kubernetes renews a mounted Secret in place."""
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            try:
+                self._take(Access.read(access_file.read_bytes()))
+            except (LaunchError, OSError) as error:
+                log.error("The keys stay as they are. %s", error)
+
+    def _take(self, access: Access) -> None:
+        self._ring = KeyRing({"control": access.control} if access.control else {})
+        self._given("keys", str(sorted(access.keys.items())))
+        applied_keys = self._kept.applied.keys
+        self._gateway.keys = KeyRing(access.keys if applied_keys is None else applied_keys)
+
+    def _given(self, part: str, text: str) -> None:
+        if self._kept.given.get(part) != key_digest(text):
+            self._kept.given[part] = key_digest(text)
+            if getattr(self._kept.applied, part) is not None:
+                self._keep(**{part: None}, fingerprint=None)
+
+    def _keep(self, **applied: object) -> None:
+        self._kept = _Kept(given=self._kept.given, applied=self._kept.applied.model_copy(update=applied))
+        if self._record:
+            draft = self._record.with_suffix(".new")
+            try:
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                draft.touch(mode=0o600)
+                draft.write_text(self._kept.model_dump_json())
+                draft.replace(self._record)
+            except OSError as error:
+                raise LaunchError(
+                    f"The configuration is in force, but would not outlast a restart: {self._record} cannot be "
+                    f"written ({error.strerror}). Make room there, and apply it again."
+                ) from None

@@ -1,0 +1,103 @@
+"""What the gateway has to know of each engine."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import aiohttp
+
+from inferstack_serving.launch import LaunchSpec
+from inferstack_serving.protocols import CHAT, COMPLETIONS
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a running engine has said of itself."""
+
+    calls_tools: bool = True
+    # By path, the request fields that it reads. A path is missing where it does not tell.
+    fields: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # Adapters, which a request picks as its model.
+    other_names: tuple[str, ...] = ()
+
+
+class EngineKind(ABC):
+    # Patterns of "METHOD /path". None of these changes the engine or shows another client's request.
+    _routes: ClassVar[tuple[str, ...]]
+
+    def passes(self, launch: LaunchSpec, method: str, path: str) -> bool:
+        """Whether clients may use this route of the engine's own."""
+        return any(re.fullmatch(route, f"{method} {path}", re.ASCII) for route in self._routes)
+
+    def slot_count(self, launch: LaunchSpec) -> int:
+        """Of slots that a request can name."""
+        return 0
+
+    def takes_any_name(self, launch: LaunchSpec) -> bool:
+        return False
+
+    def is_own_fault(self, status: int, message: str) -> bool:
+        return status >= 500
+
+    @abstractmethod
+    async def abilities(self, client: aiohttp.ClientSession, launch: LaunchSpec) -> Abilities: ...
+
+
+class LlamaCpp(EngineKind):
+    _routes = (
+        r"GET /(props|models|lora-adapters|v1/health)",
+        r"POST /(completions?|infill|embedding|tokenize|detokenize|apply-template|responses|chat/completions)",
+        r"POST (/v1)?/(embeddings|rerank|reranking|audio/transcriptions|(responses|chat/completions)/input_tokens)",
+    )
+    # It answers 500 whenever it cannot read a request. Only these are faults of its own.
+    _FAULTS = ("Compute error", "Context size has been exceeded", "Invalid input batch", "bad_alloc")
+
+    def passes(self, launch: LaunchSpec, method: str, path: str) -> bool:
+        return launch.passthrough and super().passes(launch, method, path)
+
+    def slot_count(self, launch: LaunchSpec) -> int:
+        return launch.concurrency
+
+    def takes_any_name(self, launch: LaunchSpec) -> bool:
+        return launch.passthrough
+
+    def is_own_fault(self, status: int, message: str) -> bool:
+        return any(fault in message for fault in self._FAULTS) if status in (500, 501) else status >= 500
+
+    async def abilities(self, client: aiohttp.ClientSession, launch: LaunchSpec) -> Abilities:
+        template = (await _document(client, "/props")).get("chat_template_caps", {})
+        return Abilities(calls_tools=template.get("supports_tool_calls", True))
+
+
+class Vllm(EngineKind):
+    _routes = (
+        r"(GET|POST) /ping",
+        r"GET /(version|load|tokenizer_info|openapi\.json|docs|redoc|v1/responses/[\w-]+)",
+        r"POST /(tokenize|detokenize|invocations|pooling|classify|generative_scoring|inference/v1/generate)",
+        r"POST (/v[12])?/(score|rerank|embed)",
+        r"POST /v1/(embeddings|audio/(transcriptions|translations)|responses/[\w-]+/cancel|chat/completions/batch)",
+        r"POST /v1/(chat/completions|completions|messages|responses)/(render|derender)",
+    )
+
+    async def abilities(self, client: aiohttp.ClientSession, launch: LaunchSpec) -> Abilities:
+        schemas = (await _document(client, "/openapi.json")).get("components", {}).get("schemas", {})
+        bodies = {CHAT: "ChatCompletionRequest", COMPLETIONS: "CompletionRequest"}
+        listed = (await _document(client, "/v1/models")).get("data", ())
+        return Abilities(
+            fields={path: frozenset(schemas[name]["properties"]) for path, name in bodies.items() if name in schemas},
+            other_names=tuple(model["id"] for model in listed if model["id"] != launch.model_name),
+        )
+
+
+_KINDS = {"llama.cpp": LlamaCpp(), "vllm": Vllm()}
+
+
+def kind_of(launch: LaunchSpec) -> EngineKind:
+    return _KINDS[launch.engine]
+
+
+async def _document(client: aiohttp.ClientSession, path: str) -> dict[str, Any]:
+    async with client.get(path) as reply:
+        return dict(await reply.json()) if reply.status == 200 else {}

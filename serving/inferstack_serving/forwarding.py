@@ -1,0 +1,39 @@
+"""Calls on the routes whose protocol only the engine knows in full."""
+
+from typing import Any
+
+from inferstack_serving import llama_cpp_requests
+from inferstack_serving.call import Call, payload_of
+from inferstack_serving.guards import choices_in, guard
+from inferstack_serving.launch import LaunchSpec
+from inferstack_serving.protocols import ENGINES_OWN, protocol_at
+
+# These compute nothing with the model.
+_WITHOUT_A_SLOT = ("tokenize", "_tokens", "apply-template", "render", "ping", "cancel")
+
+
+def json_call(path: str, document: dict[str, Any], launch: LaunchSpec) -> Call:
+    guard(document, launch)
+    loose, needs_tool_call = [], False
+    if launch.engine == "llama.cpp":
+        loose = llama_cpp_requests.ignored_names(llama_cpp_requests.prepare_grammars(document))
+        needs_tool_call = llama_cpp_requests.demands_a_tool(document)
+    if protocol_at(path) is not ENGINES_OWN:
+        document["model"] = document.get("model") or launch.model_name
+    streams = document.get("stream") is True
+    return Call(
+        path, payload_of(document), streams, streams, _prompts_at(path), choices_in(document), tuple(loose),
+        blocks=None, needs_tool_call=needs_tool_call, model=launch.model_name,
+    )  # fmt: skip
+
+
+def opaque_call(method: str, path: str, query: str, body: bytes, content_type: str, launch: LaunchSpec) -> Call:
+    """Without a body, or with a form."""
+    return Call(
+        path, body, False, False, _prompts_at(path) if body else 0,
+        blocks=None, model=launch.model_name, method=method, query=query, content_type=content_type,
+    )  # fmt: skip
+
+
+def _prompts_at(path: str) -> int:
+    return 0 if path.endswith(_WITHOUT_A_SLOT) else 1

@@ -1,0 +1,30 @@
+"""Who may call. A gateway holds only digests, so nothing that it is given or keeps opens an endpoint."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping, Sequence
+
+# Of keys that come without one, by position.
+_NAMES = ("apiKey", "previousApiKey")
+
+
+def key_digest(key: str | bytes) -> str:
+    return hashlib.sha256(key.encode() if isinstance(key, str) else key).hexdigest()
+
+
+def key_digests(keys: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    """By the caller's name."""
+    if not isinstance(keys, Mapping):
+        keys = {_NAMES[place] if place < len(_NAMES) else f"key{place + 1}": key for place, key in enumerate(keys)}
+    return {name: key_digest(key) for name, key in keys.items() if key}
+
+
+class KeyRing:
+    def __init__(self, digests: Mapping[str, str]) -> None:
+        self.digests = dict(digests)
+
+    def caller(self, key: bytes) -> str | None:
+        """The name of whoever has this key."""
+        digest = key_digest(key)
+        found = [name for name, known in self.digests.items() if hmac.compare_digest(digest, known)]
+        return min(found, default=None)

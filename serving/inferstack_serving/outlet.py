@@ -1,0 +1,116 @@
+"""The way back to one client: work that ends with a hang-up, and a reply that is never silent for too long."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from inferstack_serving.protocols import Protocol
+from inferstack_serving.refusal import Refusal
+
+EVENT_STREAM = "text/event-stream"
+JSON = "application/json"
+_STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_LONGEST_SECONDS_BETWEEN_FILLERS = 15
+
+
+class Outlet:
+    def __init__(self, send: Send, streams: bool, headers: Mapping[str, str]) -> None:
+        self._send, self._streams, self._headers = send, streams, headers
+        self._clock = asyncio.get_running_loop().time
+        self._spoke_at = self._clock()
+        self._is_inside_a_body = False
+        self.has_started = False
+
+    async def start(self, content_type: str, status: int = 200, length: int | None = None) -> None:
+        """Does nothing once filler has gone out."""
+        if self.has_started:
+            return
+        self.has_started, self._streams = True, content_type.startswith(EVENT_STREAM)
+        headers = {"Content-Type": content_type, **(_STREAM_HEADERS if self._streams else {}), **self._headers}
+        headers |= {} if length is None else {"Content-Length": str(length)}
+        raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw_headers})
+
+    async def write(self, data: bytes) -> None:
+        """In a stream, whole events."""
+        self._spoke_at, self._is_inside_a_body = self._clock(), not self._streams
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def whole(self, data: bytes, content_type: str = JSON, status: int = 200) -> None:
+        if self.has_started and status != 200:
+            raise Refusal(status, data[:1000].decode(errors="replace"))
+        await self.start(content_type, status, len(data))
+        await self.write(data)
+
+    async def document(self, value: Any) -> None:
+        await self.whole(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode())
+
+    async def end(self) -> None:
+        await self._send({"type": "http.response.body", "body": b""})
+
+    async def fail(self, refusal: Refusal, protocol: Protocol) -> None:
+        """After the status has gone out. A body is left unfinished, so that no client takes it for an answer."""
+        if self._streams:
+            await self.write(protocol.error_event(refusal))
+            await self.end()
+        else:
+            await self.write(json.dumps(protocol.error(refusal)).encode())
+
+    async def fill_silence(self, seconds: float) -> None:
+        """With what every parser skips. The first filler waits longest, since it gives up the true status."""
+        while True:
+            wait = min(seconds, _LONGEST_SECONDS_BETWEEN_FILLERS) if self.has_started else seconds
+            if (left := self._spoke_at + wait - self._clock()) > 0:
+                await asyncio.sleep(min(left, _LONGEST_SECONDS_BETWEEN_FILLERS))
+                continue
+            self._spoke_at = self._clock()
+            if not self._is_inside_a_body:
+                await self.start(EVENT_STREAM if self._streams else JSON)
+                filler = b":\n\n" if self._streams else b" "
+                await self._send({"type": "http.response.body", "body": filler, "more_body": True})
+
+
+class UntilHangUp(Response):
+    """A response that is still to be worked out. The work is cancelled if the client goes away."""
+
+    def __init__(
+        self,
+        work: Callable[[Outlet], Awaitable[None]],
+        protocol: Protocol,
+        silence_seconds: float,
+        streams: bool = False,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._work, self._protocol, self._silence_seconds = work, protocol, silence_seconds
+        self._streams, self._extra_headers = streams, headers or {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hang_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        outlet = Outlet(send, self._streams, self._extra_headers)
+        work = asyncio.ensure_future(self._work(outlet))
+        others = [asyncio.ensure_future(hang_up())]
+        if self._silence_seconds:
+            others.append(asyncio.ensure_future(outlet.fill_silence(self._silence_seconds)))
+        try:
+            await asyncio.wait([work, *others], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (work, *others):
+                task.cancel()
+            await asyncio.wait([work])
+        if work.cancelled():
+            return
+        try:
+            work.result()
+        except Refusal as refusal:
+            if not outlet.has_started:
+                raise
+            await outlet.fail(refusal, self._protocol)
+        else:
+            await outlet.end()

@@ -1,0 +1,65 @@
+"""A mirror of what a container fetches for the gateway, on loopback. Its files are downloaded once."""
+
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+import requests
+from filelock import FileLock
+from packaging.utils import canonicalize_name
+
+from inferstack.delivery.inline import conda_forge, text_of
+from inferstack.paths import cache_dir
+from inferstack.records import digest
+from tests.support.rented.server import Reply, Server, page
+
+
+def _mirrored():
+    folder = cache_dir() / "lab" / f"mirror-{digest([text_of('interpreter.lock'), text_of('wheels.lock')])}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "wheels.txt").exists():
+            for name in (line.split()[0] for line in text_of("interpreter.lock").splitlines()):
+                reply = requests.get(f"{conda_forge()}/{name}", timeout=300)
+                reply.raise_for_status()
+                (folder / name.partition("/")[2]).write_bytes(reply.content)
+            (wanted := folder / "wanted.txt").write_text(text_of("wheels.lock"))
+            python = "--python-version=" + ".".join(next(folder.glob("python-*")).name.split("-")[1].split(".")[:2])
+            platforms = [f"--platform={name}_x86_64" for name in ("manylinux_2_28", "manylinux2014")]
+            options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--dest={folder}", f"--requirement={wanted}"]
+            subprocess.run([sys.executable, "-m", "pip", "download", python, *platforms, *options], check=True)
+            wanted.rename(folder / "wheels.txt")
+    return folder
+
+
+class Mirror:
+    def __init__(self):
+        self._folder = _mirrored()
+        self.asked, self.bytes_sent = [], 0
+        # Prefixes of paths that answer 503, and of file names that arrive changed.
+        self.down, self.damaged = (), ()
+        self._server = Server(self._answer)
+        self.port = self._server.server_port
+        self.settings = {"condaMirror": f"{self._server.url}/conda", "pypiMirror": f"{self._server.url}/simple"}
+
+    def _answer(self, request):
+        self.asked.append(request.path)
+        name = request.path.rstrip("/").rpartition("/")[2]
+        if request.path.startswith(self.down):
+            return page(503)
+        if request.path.startswith("/simple/"):
+            wheels = [it.name for it in self._folder.glob("*.whl") if canonicalize_name(it.name.split("-")[0]) == name]
+            links = "".join(f'<a href="/files/{it}">{it}</a>' for it in wheels)
+            return Reply(200, f"<!DOCTYPE html><html>{links}</html>".encode(), {"Content-Type": "text/html"})
+        content = (self._folder / name).read_bytes() + (b"\0" if name.startswith(self.damaged) else b"")
+        self.bytes_sent += len(content)
+        return Reply(200, content, {"Content-Type": "application/octet-stream"})
+
+    def close(self):
+        self._server.close()
+
+
+@contextmanager
+def mirroring():
+    with closing(Mirror()) as mirror:
+        yield mirror

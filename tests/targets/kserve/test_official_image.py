@@ -1,0 +1,48 @@
+"""Target `kserve` with no image and no registry: the real CLI, and real pods of a look-alike of the official image."""
+
+import pytest
+
+from inferstack.cluster.diagnosis import is_leaving
+from inferstack.cluster.forward import forwarded
+from tests.support.cluster_stacks import cluster_stack
+from tests.support.conformance import assert_conforms
+from tests.support.rented.rental import status_with
+
+pytestmark = pytest.mark.lab
+
+NEW_KEY = "rotated-key-0123456789"
+
+
+def test_it_serves_and_a_rotation_reaches_every_pod_and_replaces_none(
+    tmp_path, kube, kubelet, namespace, docker, base_image, model_urls, mirror, request
+):
+    def pods():
+        return [pod for pod in kube.all("v1", "Pod", namespace) if not is_leaving(pod)]
+
+    def statuses(keys):
+        for pod in pods():
+            with forwarded(kube.cluster, lambda pod=pod: pod, 8080) as port:
+                yield [status_with({**first, "baseUrl": f"http://127.0.0.1:{port}/v1"}, key) for key in keys]
+
+    kubelet.lent_ports.add(mirror.port)
+    request.addfinalizer(lambda: kubelet.lent_ports.remove(mirror.port))
+    with cluster_stack("kserve", tmp_path / "project", request) as project:
+        official = {"kserve.image": None, "kserve.baseImage": docker.published(base_image), **mirror.settings}
+        project.configure(
+            official, model=model_urls[0], concurrency=1, minReplicas=2, maxReplicas=2, rollout="recreate"
+        )
+        project.up()
+        first, before = project.outputs(), {pod["metadata"]["uid"] for pod in pods()}
+        with forwarded(kube.cluster, lambda: pods()[0], 8080) as port:
+            assert_conforms({**first, "baseUrl": f"http://127.0.0.1:{port}/v1"})
+        project.up("--expect-no-changes")
+
+        project.set_secret("apiKey", NEW_KEY)
+        assert "Downtime" not in project.pulumi("up", "--yes")
+        assert {pod["metadata"]["uid"] for pod in pods()} == before
+        assert list(statuses((first["apiKey"], NEW_KEY))) == [[401, 200]] * 2
+        project.up("--expect-no-changes")
+
+        project.destroy()
+    assert kube.all("v1", "Secret", namespace) == []
+    assert not [key for key in (first["apiKey"], NEW_KEY) if key in project.stored_text()]
