@@ -68,7 +68,10 @@ install_wheels() {
   local said
   echo "$wheels" >"$runtime/wheels.txt"
   compgen -G "$downloads/*.whl" >/dev/null && install_kept_wheels 2>/dev/null && return
-  if ! said=$(pip download --retries 3 --timeout 20 --dest "$downloads" ${index:+--index-url "$index"} 2>&1); then
+  # pip passes over a mirror without TLS unless it is told otherwise. The hashes vouch for the wheels.
+  local from=(${index:+--index-url "$index"}) host=${index#*://}
+  [[ ${index,,} == http://* ]] && from+=(--trusted-host "${host%%/*}")
+  if ! said=$(pip download --retries 3 --timeout 20 --dest "$downloads" "${from[@]}" 2>&1); then
     tail -n 8 <<<"$said"
     [[ $said == *"DO NOT MATCH THE HASHES"* ]] &&
       fail "a wheel does not have its pinned hash, and was refused. Check pypiMirror and any proxy"
