@@ -25,6 +25,8 @@ def test_every_request_is_valid_and_every_route_is_used(target):
             stack.up(**options)
         stack.secrets["apiKey"] = "second-key-0123456789"
         stack.up()
+        del stack.secrets["hfToken"]
+        stack.up()
         stack.cloud.edit(stack.machine_id)
         stack.refresh()
         stack.up()

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 import shutil
 import signal
@@ -110,22 +109,14 @@ def test_the_runpod_stack_with_llama_cpp(tmp_path, mirror, llama_server, gguf_mo
         assert not [key for key in keys if key in project.stored_text()]
 
 
-def thinking_model(folder):
-    """The small model, with the two tokens that R1's reasoning parser insists on."""
-    shutil.copytree(small_safetensors(), folder, copy_function=os.symlink)
-    for path in (folder / "tokenizer.json", folder / "tokenizer_config.json"):
-        text = path.read_text().replace("<repo_name>", "<think>").replace("<reponame>", "</think>")
-        path.unlink()
-        path.write_text(text)
-    return folder
-
-
 def test_the_cudo_stack_with_vllm_behind_caddy(tmp_path, mirror):
     def launch(command, environment):
-        words = {"vllm": vllm_program(), launched(environment)["command"][2]: thinking_model(tmp_path / "model")}
+        words = {"vllm": vllm_program(), launched(environment)["command"][2]: small_safetensors()}
         more = vllm_environment() | {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1", "VLLM_ENABLE_CUDA_COMPATIBILITY": "0"}
+        # The small model never ends a thought, so R1's parser would take all that it says for reasoning.
+        flags = ["--enforce-eager", "--reasoning-parser="]
         # vLLM's sockets need a shorter path than a test's folder has.
-        return Container(command, environment, tmp_path / "disk", words, more | {"TMPDIR": "/tmp"}, ["--enforce-eager"])
+        return Container(command, environment, tmp_path / "disk", words, more | {"TMPDIR": "/tmp"}, flags)
 
     vllm_program()
     with closing(CudoStandIn(CONTRACTS["cudo"](), launch)) as cloud:
