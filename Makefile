@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The local stack needs none of the provider plugins that Pulumi would download.
 PULUMI := PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true PULUMI_SKIP_UPDATE_CHECK=true $(BIN)/pulumi
 
-.PHONY: up down setup test-quick test test-lab stateful lint bench soak lock
+.PHONY: up down setup test-quick test test-lab test-node live stateful lint bench soak lock
 
 up: setup
 	@$(BIN)/python -m inferstack.cli.local_engine
@@ -32,7 +32,15 @@ test: setup
 
 test-lab: setup
 	$(BIN)/python -m tests.lab.plugins
-	$(BIN)/pytest -m lab
+	$(BIN)/pytest -m "lab and not node"
+
+test-node: setup
+	$(BIN)/python -m tests.lab.plugins
+	$(BIN)/python -m tests.lab.isolation -m node tests/node
+
+# Spends money in a real account. OPTIONS=--help lists the caps.
+live: setup
+	$(BIN)/python -m benchmarks.live $(TARGET) $(OPTIONS)
 
 stateful: setup
 	$(BIN)/python -m tests.stateful 10000

@@ -84,7 +84,7 @@ class Endpoint(pulumi.ComponentResource):
             for warning in choice.warnings:
                 pulumi.log.warn(warning, self)
             deployment = Deployment(
-                name, spec, facts, choice.plan, choice.fallbacks,
+                name, record.settled(spec, target), facts, choice.plan, choice.fallbacks,
                 launches={hardware: launch.rendered for hardware, launch in record.by_hardware.items()},
                 id=identity.id,
                 keys=keys,
@@ -111,7 +111,7 @@ class Endpoint(pulumi.ComponentResource):
         self.base_url = self.url.apply(lambda url: f"{url}/v1" if url else None)
         self.model_name = pulumi.Output.from_input(spec.name)
         self.api_key = served.apply(lambda it: _key_of(it, keys[API_KEY])) if keys else pulumi.Output.from_input(None)
-        self.reach = pulumi.Output.from_input(target.reach(spec))
+        self.reach = frozen.record.apply(lambda record: target.reach(record.settled(spec, target)))
         self.plan = served.apply(lambda it: chosen.apply(Plan.as_option) if it.plan is None else it.plan)
         self.predict_url = served.apply(lambda it: it.predict_url)
         self.ca_certificate = served.apply(lambda it: it.ca_certificate)

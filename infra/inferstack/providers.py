@@ -107,9 +107,16 @@ class TeardownGateProvider(Entry):
 
 class CertificateAuthorityProvider(Entry):
     def lifecycle(self) -> ResourceProvider:
-        from inferstack.targets.cudo.authority import AuthorityLifecycle
+        from inferstack.resources.authority import AuthorityLifecycle
 
         return AuthorityLifecycle()
+
+
+class HostCertificateProvider(Entry):
+    def lifecycle(self) -> ResourceProvider:
+        from inferstack.resources.authority import HostCertificateLifecycle
+
+        return HostCertificateLifecycle()
 
 
 PROVIDERS = Providers(
@@ -127,4 +134,5 @@ PROVIDERS = Providers(
     image_lease=ImageLeaseProvider(),
     teardown_gate=TeardownGateProvider(),
     certificate_authority=CertificateAuthorityProvider(),
+    host_certificate=HostCertificateProvider(),
 )

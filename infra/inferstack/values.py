@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Flag as Flags
 from enum import auto
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 from pydantic.alias_generators import to_camel
@@ -100,6 +100,13 @@ def parse_flag(value: object) -> bool:
     if text in ("false", "no", "off", "0"):
         return False
     raise Mistake("is neither true nor false", "Use true or false")
+
+
+def _flag_or_auto(value: object) -> bool | str:
+    try:
+        return "auto" if folded(str(value)) == "auto" else parse_flag(value)
+    except Mistake:
+        raise Mistake("is neither true, false nor auto", "Use true, false or auto") from None
 
 
 def whole_number(least: int, most: int) -> Callable[[object], int]:
@@ -209,6 +216,7 @@ def parse_secret(value: object) -> SecretValue:
 
 Text = Annotated[str, BeforeValidator(parse_text)]
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
+FlagOrAuto = Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)]
 Tokens = Annotated[int, BeforeValidator(parse_tokens)]
 Amount = Annotated[float, BeforeValidator(parse_amount)]
 Port = Annotated[int, BeforeValidator(whole_number(1, 65535))]

@@ -106,6 +106,16 @@ def test_a_model_that_no_longer_answers_fails_the_up_and_one_that_sleeps_is_left
     assert "out of luck" in project.up(fails=True)
 
 
+@on("kserve", "rbln")
+def test_a_url_that_other_pods_cannot_reach_fails_the_up(project, target, kubelet, listed, monkeypatch):
+    before = len(listed(("v1", "Pod"))), len(listed(SECRET))
+    monkeypatch.setattr(kubelet, "probe_says", "status 000 connections 0 Connection refused")
+    failure = project.up(fails=True)
+    assert f"{project.outputs()['url']} is closed to other pods" in failure
+    assert ("set mode to standard" in failure, "Traceback" in failure) == (target == "kserve", False)
+    assert (len(listed(("v1", "Pod"))), len(listed(SECRET))) == before
+
+
 @on("kserve")
 def test_another_cluster_behind_the_same_context_is_refused(project, tmp_path, kube, listed):
     (tmp_path / "other").mkdir()

@@ -12,6 +12,8 @@ TOKEN = "civo-token-of-the-lab"
 SECOND_TOKEN, OTHER_TOKEN = "second-civo-token", "civo-token-of-another-account"
 _PAGE = 2
 _REGIONS = ("LON1", "FRA1")
+# Cores and MB.
+_SIZES = {"g4s.kube.small": (1, 2048), "g4s.kube.medium": (2, 4096), "g4s.kube.large": (4, 8192)}
 _ALLOCATABLE = {
     "g4s.kube.small": ("920m", "1136Mi"),
     "g4s.kube.medium": ("1930m", "2672Mi"),
@@ -29,20 +31,26 @@ class CivoCloud:
     def __init__(self, kube=None, kubelet=None, account_id="ours"):
         self._account_id = account_id
         self._kube, self._kubelet, self._nodes = kube, kubelet, {}
-        self.clusters, self.firewalls, self.networks = {}, {}, {}
-        self.leaked_volumes = []
+        self.clusters, self.firewalls, self.networks, self.volumes, self.loadbalancers = {}, {}, {}, {}, {}
+        # Limits by the stem of their fields. None for a key that may not read them.
+        self.quota = {"instance_count": 16, "cpu_core": 16, "ram_mb": 65536}
         # How often a firewall is still in use after its cluster has gone.
         self.firewall_refusals = 0
+        self.on_cluster = lambda cluster, firewall: None
 
     @contextmanager
     def running(self):
         app = web.Application()
         app.router.add_route("*", "/v2/{path:.*}", self._handle)
+        if self._kubelet:
+            self._kubelet.volume_driver = self
         try:
             with served(app) as port:
                 self.environment = {"CIVO_API_URL": f"http://127.0.0.1:{port}", "CIVO_TOKEN": TOKEN}
                 yield self
         finally:
+            if self._kubelet:
+                self._kubelet.volume_driver = None
             for pool_id in list(self._nodes):
                 self._remove_nodes(pool_id)
 
@@ -52,6 +60,7 @@ class CivoCloud:
         kubeconfig = self._kube.kubeconfig.read_text() if self._kube else ""
         cluster = {"id": str(uuid.uuid4()), "name": name, "region": region, "status": "ACTIVE", "tags": [], "pools": []}
         self.clusters[cluster["id"]] = cluster = cluster | {"kubeconfig": kubeconfig, **fields}
+        cluster.setdefault("dns_entry", f"{cluster['id']}.k8s.civo.invalid")
         return cluster
 
     def add_pool(self, cluster, size, count=1, labels=None, id=None):
@@ -65,6 +74,28 @@ class CivoCloud:
 
     def pools(self):
         return [pool for cluster in self.clusters.values() for pool in cluster["pools"]]
+
+    def add_volume(self, cluster, name="pvc-of-a-test", kind="volumes"):
+        item = {"id": str(uuid.uuid4()), "name": name, "size_gb": 2, "cluster_id": cluster["id"]}
+        getattr(self, kind)[item["id"]] = item | {"region": cluster["region"], "network_id": cluster.get("network_id")}
+        return item["id"]
+
+    def provision(self, name):
+        """The `csi` field of a PersistentVolume, as Civo's driver fills it in."""
+        return {"driver": "csi.civo.com", "volumeHandle": self.add_volume([*self.clusters.values()][-1], name)}
+
+    def release(self, volume_id):
+        self.volumes.pop(volume_id, None)
+
+    def holdings(self):
+        """Empty for an empty account."""
+        kinds = ("clusters", "firewalls", "networks", "volumes", "loadbalancers")
+        return {kind: list(getattr(self, kind)) for kind in kinds if getattr(self, kind)}
+
+    def _usage(self):
+        nodes = [_SIZES[pool["size"]] for pool in self.pools() for _ in range(pool["count"])]
+        cores, megabytes = (sum(node[index] for node in nodes) for index in (0, 1))
+        return {"instance_count": len(nodes), "cpu_core": cores, "ram_mb": megabytes}
 
     async def _handle(self, request):
         body = await request.json() if request.can_read_body else {}
@@ -98,6 +129,13 @@ class CivoCloud:
                 return [{"code": code} for code in _REGIONS]
             case "GET", ["accounts"]:
                 return {"page": 1, "per_page": 20, "pages": 1, "items": [{"id": self._account_id}]}
+            case "GET", ["sizes"]:
+                return [{"name": name, "cpu_cores": size[0], "ram_mb": size[1]} for name, size in _SIZES.items()]
+            case "GET", ["quota"] if self.quota is None:
+                raise _ApiError(403, "authentication_access_denied")
+            case "GET", ["quota"]:
+                usage = {f"{stem}_usage": used for stem, used in self._usage().items()}
+                return usage | {f"{stem}_limit": limit for stem, limit in self.quota.items()}
             case "GET", ["clusters"]:
                 listed = here("clusters")
                 return {"page": page, "pages": -(-len(listed) // _PAGE), "items": listed[(page - 1) * _PAGE :][:_PAGE]}
@@ -130,9 +168,12 @@ class CivoCloud:
             raise _ApiError(400, "database_firewall_mismatch")
         places = {"network_id": body["network_id"], "firewall_id": firewall["id"]}
         cluster = self.add_cluster(body["name"], body["region"], tags=body["tags"].split(), **places)
+        # The API installs only what it is asked for.
+        cluster["installed_applications"] = [{"name": it} for it in body["applications"].split(",") if it]
         for pool in body["pools"]:
             # Labels on a cluster's own pool are ignored.
             self.add_pool(cluster, pool["size"], pool["count"])
+        self.on_cluster(cluster, firewall)
         return cluster
 
     def delete_pool(self, cluster, pool_id):
@@ -145,15 +186,20 @@ class CivoCloud:
         users = (*self.clusters.values(), *self.firewalls.values())
         if any(item["id"] in (user.get("network_id"), user.get("firewall_id")) for user in users):
             raise _ApiError(409, f"database_{kind[:-1]}_inuse")
+        if any(volume["network_id"] == item["id"] for volume in self.volumes.values()):
+            raise _ApiError(409, "database_network_inuse_by_volumes")
         if kind == "firewalls" and self.firewall_refusals:
             self.firewall_refusals -= 1
             raise _ApiError(409, "database_firewall_inuse")
         if kind == "clusters":
-            self.leaked_volumes += self._kube.all("v1", "PersistentVolume") if self._kube else []
+            # Its volumes stay, and the driver that would have deleted them goes.
+            for volume in self._kube.all("v1", "PersistentVolume") if self._kube else ():
+                if self.volumes.get(volume["spec"]["csi"]["volumeHandle"], {}).get("cluster_id") == item["id"]:
+                    self._kube.remove(volume)
             for pool in item["pools"]:
                 self._remove_nodes(pool["id"])
         del getattr(self, kind)[item["id"]]
 
     def _remove_nodes(self, pool_id):
         for node in self._nodes.pop(pool_id, ()):
-            self._kube.remove(node)
+            self._kubelet.remove_node(node)

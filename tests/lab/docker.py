@@ -99,6 +99,12 @@ class Docker(DockerClient):
         self.run("build", "--network=host", "--tag=lab/vllm:look-alike", "-", input=recipe)
         return "lab/vllm:look-alike"
 
+    def pause_image(self):
+        """What holds a pod's namespaces under containerd."""
+        recipe = f'FROM {self._plain_system()}\nENTRYPOINT ["sleep", "infinity"]\n'
+        self.run("build", "--network=none", "--tag=lab/pause:1", "-", input=recipe)
+        return "lab/pause:1"
+
     def published(self, image):
         """Its reference in the lab's registry."""
         name = f"{self.registry}/{image}"

@@ -98,9 +98,8 @@ def serving_image(docker, base_image):
     return docker.serving_image(base_image)
 
 
-@pytest.fixture(scope="session")
-def model_urls(kubelet, gguf_model):
-    """Two addresses of the small model, which containers can reach too."""
+def model_server(gguf_model):
+    """A context that gives the port on which any name leads to that file."""
     from aiohttp import web
 
     from tests.lab.kubelet_api import served
@@ -110,6 +109,12 @@ def model_urls(kubelet, gguf_model):
 
     app = web.Application()
     app.router.add_get("/{name}.gguf", model)
-    with served(app) as port:
+    return served(app)
+
+
+@pytest.fixture(scope="session")
+def model_urls(kubelet, gguf_model):
+    """Two addresses of the small model, which containers can reach too."""
+    with model_server(gguf_model) as port:
         kubelet.lent_ports.add(port)
         yield [f"http://127.0.0.1:{port}/{name}-Q4_K_M.gguf" for name in ("first", "second")]

@@ -10,6 +10,7 @@ import threading
 
 from inferstack.cluster.client import RefusedError
 from inferstack.cluster.names import dig
+from tests.lab import kserve_webhook
 from tests.lab.kubernetes import open_crd, owned_by
 
 KSERVE = "serving.kserve.io/v1beta1"
@@ -19,6 +20,7 @@ CRDS = (
     "knative-v1.21.1-services.yaml",
     open_crd("serving.knative.dev", "v1", "Revision"),
     open_crd("cert-manager.io", "v1", "Issuer"),
+    open_crd("cert-manager.io", "v1", "Certificate"),
 )
 _NOT_OF_THE_POD = {
     "minReplicas", "maxReplicas", "scaleTarget", "scaleMetric", "containerConcurrency", "timeout", "labels",
@@ -73,6 +75,11 @@ class KServe:
         # Held during a step, so that a test can make a change between two.
         self.turn = threading.Lock()
         self.switch_on()
+        self.become("0.20.0")
+
+    def become(self, release):
+        self._release = release
+        kserve_webhook.enforce(self._kube, release)
 
     def switch_on(self, *flags):
         """Exactly these of Knative's features."""
@@ -90,19 +97,29 @@ class KServe:
         for service in () if self.stalled else self._kube.all(KSERVE, "InferenceService"):
             if "deletionTimestamp" in service["metadata"]:
                 continue
-            mode = service["metadata"]["annotations"]["serving.kserve.io/deploymentMode"]
+            mode = kserve_webhook.mode_in(
+                self._release, service["metadata"]["annotations"]["serving.kserve.io/deploymentMode"]
+            )
             try:
                 status = self._knative(service) if mode in ("Knative", "Serverless") else self._standard(service)
             except RefusedError as refusal:
                 self._kube.warn(service, "InternalError", str(refusal))
                 continue
+            status = status and {**status, "deploymentMode": mode}
             if status and status != {key: dig(service, "status", key) for key in status}:
                 self._kube.set_status(service, status)
 
     def _standard(self, service):
         name = f"{service['metadata']['name']}-predictor"
-        strategy = service["spec"]["predictor"].get("deploymentStrategy", {})
-        deployment = self._deploy(service, name, _template(service), strategy=strategy)
+        namespace, predictor = service["metadata"]["namespace"], service["spec"]["predictor"]
+        if len(host := f"{name}-{namespace}") > 63:
+            cause = f'invalid domain name "{host}.example.com": must be no more than 63 characters'
+            self._kube.warn(service, "InternalError", f"failed creating host name: {cause}")
+            return None
+        ports = [{"port": 80, "targetPort": predictor["containers"][0]["ports"][0]["containerPort"]}]
+        metadata, spec = {"name": name, "namespace": namespace}, {"selector": {"app": name}, "ports": ports}
+        self._own(service, {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+        deployment = self._deploy(service, name, _template(service), strategy=predictor.get("deploymentStrategy", {}))
         serving = dig(deployment, "status", "readyReplicas", default=0) > 0
         return _status(service, name, serving, deployment["metadata"]["generation"])
 

@@ -4,11 +4,13 @@ import time
 from contextlib import ExitStack, contextmanager
 
 from inferstack.cluster.names import dig
+from inferstack.cluster.probe_pod import PROBE_LABEL
 from tests.lab.kubelet_api import kubelet_api
 from tests.lab.pods import ContainerPod, Pretend, ScriptedPod
 from tests.lab.processes import Loop, until
 
 __all__ = ["Kubelet", "Pretend"]
+PROBE_PASSED = "status 200 connections 1"
 
 
 class Kubelet:
@@ -20,6 +22,10 @@ class Kubelet:
         self.lent_ports = set()
         # How long a volume outlasts its claim.
         self.volume_delay_seconds = 0
+        # Has `provision` and `release`, where volumes are a cloud's.
+        self.volume_driver = None
+        # No network joins these pods, so a probe pod only says this.
+        self.probe_says = PROBE_PASSED
 
     def __enter__(self):
         self._kube.apply({
@@ -54,6 +60,9 @@ class Kubelet:
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self._port}},
         }
         return self._kube.set_status(node, status)
+
+    def remove_node(self, node):
+        self._kube.remove(node)
 
     @contextmanager
     def node(self, name, **options):
@@ -91,6 +100,8 @@ class Kubelet:
                 self._reported[key] = observed
 
     def _start(self, pod):
+        if PROBE_LABEL in pod["metadata"].get("labels", ()):
+            return ScriptedPod(pod, lambda _: Pretend("succeeded", self.probe_says))
         image = pod["spec"]["containers"][0]["image"]
         if prefix := max(filter(image.startswith, self._scripts), key=len, default=None):
             return ScriptedPod(pod, lambda pod: self._scripts[prefix](pod))
@@ -105,12 +116,21 @@ class Kubelet:
 
     def _sync_volumes(self):
         for claim in self._kube.all("v1", "PersistentVolumeClaim"):
-            if not dig(claim, "spec", "volumeName"):
-                self._kube.apply(_volume_for(claim))
+            name = f"pvc-{claim['metadata']['uid']}"
+            if not dig(claim, "spec", "volumeName") and not self._kube.find("v1", "PersistentVolume", None, name):
+                own = {"driver": "lab.invalid", "volumeHandle": name}
+                self._kube.apply(
+                    _volume_for(claim, name, self.volume_driver.provision(name) if self.volume_driver else own)
+                )
         for volume in self._kube.all("v1", "PersistentVolume"):
-            if dig(volume, "status", "phase") == "Released":
+            if (
+                dig(volume, "status", "phase") == "Released"
+                and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+            ):
                 since = self._released.setdefault(volume["metadata"]["uid"], time.monotonic())
                 if time.monotonic() - since >= self.volume_delay_seconds:
+                    if self.volume_driver:
+                        self.volume_driver.release(volume["spec"]["csi"]["volumeHandle"])
                     self._kube.remove(volume)
 
 
@@ -128,9 +148,8 @@ def _status(pod, observed):
     return {"phase": observed.phase, "conditions": conditions, "containerStatuses": containers}
 
 
-def _volume_for(claim):
+def _volume_for(claim, name, csi):
     metadata, spec = claim["metadata"], claim["spec"]
-    name = f"pvc-{metadata['uid']}"
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -141,6 +160,6 @@ def _volume_for(claim):
             "storageClassName": spec.get("storageClassName"),
             "persistentVolumeReclaimPolicy": "Delete",
             "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
-            "csi": {"driver": "lab.invalid", "volumeHandle": name},
+            "csi": csi,
         },
     }

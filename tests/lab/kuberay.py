@@ -8,6 +8,7 @@ import yaml
 
 from inferstack.cluster.diagnosis import is_leaving, is_ready
 from inferstack.cluster.names import dig, digest
+from tests.lab.contracts import contract
 from tests.lab.kubernetes import owned_by
 
 API = "ray.io/v1"
@@ -15,6 +16,15 @@ KIND = "RayService"
 CRD = "kuberay-v1.5.0-rayservices.yaml"
 # A model whose arguments hold this fails in its replicas.
 BROKEN = "--no-such-flag"
+
+
+def crd_with_token():
+    """1.5.0's, with the one field that 1.5.1 adds to a cluster's configuration."""
+    crd = yaml.load(contract(CRD).read_text(), yaml.CSafeLoader)
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    options = {"type": "object", "properties": {"mode": {"type": "string", "enum": ["disabled", "token"]}}}
+    spec["properties"]["rayClusterConfig"]["properties"]["authOptions"] = options
+    return crd
 
 
 class KubeRay:

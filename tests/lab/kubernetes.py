@@ -18,11 +18,11 @@ from tests.lab.contracts import contract
 from tests.lab.processes import Daemon, LabError, lab_cache, until
 from tests.support.ports import free_port
 
-_VERSION = "1.34.3"
+VERSION = "1.34.3"
 _USERS = {"admin": "system:masters", "alice": "users", "bob": "users"}
 _CONTROLLERS = (
     "deployment,replicaset,job,garbagecollector,namespace,serviceaccount,serviceaccount-token,"
-    "persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation,resourcequota"
+    "persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation,resourcequota,endpoint,endpointslice"
 )
 
 
@@ -53,11 +53,11 @@ def open_crd(group, version, kind, namespaced=True):
     }
 
 
-def _programs():
-    prefix = lab_cache() / f"kubernetes-{_VERSION}"
+def control_plane_programs():
+    prefix = lab_cache() / f"kubernetes-{VERSION}"
     with FileLock(f"{prefix}.lock"):
         present = all((prefix / "bin" / name).exists() for name in ("etcd", "kube-scheduler"))
-        if not present and not conda_create(prefix, [f"kubernetes-server={_VERSION}", "etcd=3.4.16"]):
+        if not present and not conda_create(prefix, [f"kubernetes-server={VERSION}", "etcd=3.4.16"]):
             raise LabError("The lab needs micromamba or conda, to install the Kubernetes control plane.")
     return prefix / "bin"
 
@@ -68,7 +68,7 @@ class Kube:
         self.certificate, self.key = folder / "apiserver.crt", folder / "apiserver.key"
         self.server = f"https://127.0.0.1:{free_port()}"
         self._tokens = {user: secrets.token_hex(16) for user in _USERS}
-        self._bin, self._stack, self._manager = _programs(), ExitStack(), None
+        self._bin, self._stack, self._manager = control_plane_programs(), ExitStack(), None
 
     def __enter__(self):
         with ExitStack() as self._stack:

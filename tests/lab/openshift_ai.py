@@ -13,6 +13,8 @@ class OpenShiftAi:
     def __init__(self, kube, namespace):
         self._kube, self._namespace = kube, namespace
         self.gateway = None
+        # The setting enableLLMInferenceServiceTLS.
+        self.tls = True
 
     def step(self):
         for service in self._kube.all(API, KIND, self._namespace):
@@ -21,7 +23,7 @@ class OpenShiftAi:
             if dig(metadata, "annotations", "serving.kserve.io/stop") == "true":
                 self._kube.remove(_deployment_of(service))
             elif is_changed or not self._deployment(service):
-                self._kube.apply(_deployment_of(service))
+                self._kube.apply(_with_preset_probes(_deployment_of(service), self.tls))
             available = condition(self._deployment(service), "Available").get("status", "False")
             status = {
                 "observedGeneration": metadata["generation"],
@@ -49,6 +51,16 @@ class OpenShiftAi:
 
     def _deployment(self, service):
         return self._kube.find("apps/v1", "Deployment", self._namespace, f"{service['metadata']['name']}-kserve")
+
+
+def _with_preset_probes(deployment, tls):
+    """The user's fields win, one by one."""
+    preset = {"path": "/health", "port": 8000, "scheme": "HTTPS" if tls else "HTTP"}
+    container = deployment["spec"]["template"]["spec"]["containers"][0]
+    for name in ("startupProbe", "readinessProbe"):
+        probe = container.setdefault(name, {})
+        probe["httpGet"] = preset | probe.get("httpGet", {})
+    return deployment
 
 
 def _deployment_of(service):

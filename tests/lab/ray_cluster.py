@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -29,14 +30,20 @@ class Ray:
     def url(self):
         return f"http://127.0.0.1:{self.serve_port}"
 
+    @property
+    def login(self):
+        return {"Authorization": f"Bearer {self.environment['RAY_AUTH_TOKEN']}"}
+
     def apply(self, config):
         """The call that KubeRay makes with `serveConfigV2`."""
         body = {**config, "http_options": {"host": "127.0.0.1", "port": self.serve_port}}
-        reply = requests.put(f"{self.dashboard}/api/serve/applications/", json=body, timeout=300)
+        reply = requests.put(f"{self.dashboard}/api/serve/applications/", json=body, headers=self.login, timeout=300)
         assert reply.ok, reply.text
 
     def applications(self):
-        return requests.get(f"{self.dashboard}/api/serve/applications/", timeout=300).json()["applications"]
+        return requests.get(f"{self.dashboard}/api/serve/applications/", headers=self.login, timeout=300).json()[
+            "applications"
+        ]
 
 
 @contextmanager
@@ -51,6 +58,8 @@ def running_ray(npus, environment):
         "PYTHONPATH": str(ROOT / "serving"),
         "RAY_ADDRESS": f"127.0.0.1:{port}",
         "RAY_USAGE_STATS_ENABLED": "0",
+        # KubeRay adds this for `authOptions.mode: token`.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's name for "listen on loopback only".
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_memory_monitor_refresh_ms": "0",

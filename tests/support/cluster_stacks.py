@@ -32,6 +32,7 @@ def openshift_site(kube, kubelet, namespace):
     with (
         answering("openshift-cpu", controller.admits) as (gateway, controller.asked),
         answering("openshift-cpu", certified_by=kube) as (pod_port, controller.asked_in_pod),
+        answering("openshift-cpu") as (plain_port, _),
         kubelet.node("cpu", cpu="16", memory="64Gi", labels={"kubernetes.io/arch": "amd64"}),
         Loop(controller.step),
     ):
@@ -39,7 +40,12 @@ def openshift_site(kube, kubelet, namespace):
         def vllm(pod):
             if "--no-such-flag" in str(pod["spec"]):
                 return Pretend("crash", "vllm: error: unrecognized arguments: --no-such-flag")
-            return Pretend(log="Application startup complete.", ports={8000: pod_port})
+            scheme = pod["spec"]["containers"][0]["startupProbe"]["httpGet"]["scheme"]
+            if scheme == "HTTPS" and not controller.tls:
+                return Pretend("starting")
+            return Pretend(
+                log="Application startup complete.", ports={8000: pod_port if scheme == "HTTPS" else plain_port}
+            )
 
         controller.gateway = f"http://127.0.0.1:{gateway}"
         kubelet.pretend(CPU_IMAGE, vllm)
@@ -96,5 +102,6 @@ def cluster_stack(target, folder, request, environment=None):
             project.site = request.getfixturevalue("civo_cloud")
             project.site.add_cluster("kubeflow-demo")
             project.environment |= project.site.environment
-            project.configure({"civo.registry": None, "civo.mode": "standard"})
+            # As the stack was released.
+            project.configure({"civo.create": None, "civo.expose.public": None, "civo.mode": "standard"})
         yield project

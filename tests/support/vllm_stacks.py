@@ -61,8 +61,8 @@ def openshift_service(settings=None, download_secrets=()):
     return openshift.inference_service(spec, openshift.render(Draft(spec, facts, plan)), download_secrets)
 
 
-def rbln_service(workload, image):
-    return ray_service(workload.name, service_template(workload), image)
+def rbln_service(workload, image, token=False):
+    return ray_service(workload.name, service_template(workload), image, token)
 
 
 def rbln_job(workload, image, token_secret, earlier=()):

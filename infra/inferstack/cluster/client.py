@@ -104,6 +104,20 @@ class Cluster:
         headers, query = {"Content-Type": "application/apply-patch+yaml"}, {"fieldManager": manager, "force": "true"}
         return self._object(self.request("PATCH", path, data=json.dumps(manifest), headers=headers, params=query))
 
+    def create(self, manifest: Manifest, dry_run: bool = False) -> Manifest:
+        """An unknown field is refused."""
+        path = Kind.of(manifest["apiVersion"], manifest["kind"]).path(manifest["metadata"]["namespace"])
+        query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else None}
+        return self._object(self.request("POST", path, json=manifest, params=query))
+
+    def objection_to(self, manifest: Manifest) -> str | None:
+        """What the server and its webhooks would say to it. Nothing is made."""
+        try:
+            self.create(manifest, dry_run=True)
+        except RefusedError as refusal:
+            return str(refusal)
+        return None
+
     def serves(self, kind: Kind) -> bool:
         """From API discovery, which every user may read."""
         listed = self._read(kind.path().rpartition("/")[0], (404,))

@@ -79,7 +79,17 @@ def activity(cluster: Cluster, pod: Manifest) -> str:
         return f"pod {name} waits for a node"
     container = _running_container(pod)
     last = _log(cluster, pod, container, 1) if container else []
+    last = last or _hindrance(cluster, pod)
     return f"pod {name}: {last[-1][:160]}" if last else f"pod {name} is pulling its image and starting"
+
+
+def _hindrance(cluster: Cluster, pod: Manifest) -> list[str]:
+    """A volume or a network that the kubelet cannot set up shows in no status."""
+    try:
+        latest = events_of(cluster, pod["metadata"]["namespace"], pod["metadata"]["name"])[-1:]
+    except InferstackError:
+        return []
+    return [event.get("message", "") for event in latest if str(event.get("reason")).startswith("Failed")]
 
 
 def _running_container(pod: Manifest) -> str | None:

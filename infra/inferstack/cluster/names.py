@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from inferstack.records import digest
 
@@ -27,6 +28,13 @@ def owner_labels(deployment_id: str) -> dict[str, str]:
 
 def selector(labels: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def is_internal(url: str) -> bool:
+    """Whether only pods can reach it. A cluster's domain need not be cluster.local."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    return host.endswith((".svc", ".cluster.local")) or (parts.scheme == "http" and host.split(".")[2:3] == ["svc"])
 
 
 def literal(text: str) -> str:

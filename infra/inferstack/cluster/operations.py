@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import ClassVar
-from urllib.parse import urlsplit
 
 from inferstack.cluster.access import Access, find_access
 from inferstack.cluster.client import CLAIMS, PODS, SECRETS, Cluster, Kind
 from inferstack.cluster.diagnosis import activity, is_leaving, is_ready, trouble_of
 from inferstack.cluster.forward import forwarded
-from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig
+from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig, is_internal
 from inferstack.cluster.objects import sweep
+from inferstack.cluster.pod import scheme_of
 from inferstack.contract.operations import Marked, Operations, Replicas
 from inferstack.errors import InferstackError
 
@@ -25,7 +25,6 @@ class ClusterOperations(Operations):
     # None: each pod's first.
     container: ClassVar[str | None] = None
     pod_port: ClassVar[int] = 8080
-    scheme: ClassVar[str] = "http"
 
     @abstractmethod
     def pod_selector(self) -> str: ...
@@ -70,11 +69,11 @@ class ClusterOperations(Operations):
 
     @contextmanager
     def connect(self, url: str, port: int = 0) -> Iterator[str]:
-        if not port and not (urlsplit(url).hostname or "").endswith((".svc", ".cluster.local")):
+        if not port and not is_internal(url):
             yield url
             return
         with forwarded(self.cluster, self.ready_pod, self.pod_port, port) as local:
-            yield f"{self.scheme}://127.0.0.1:{local}"
+            yield f"{scheme_of(self.ready_pod())}://127.0.0.1:{local}"
 
     def marked(self) -> list[Marked]:
         found = []

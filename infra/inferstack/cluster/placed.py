@@ -13,6 +13,7 @@ FIELDS = ("metadata", "spec", "type", "immutable", "data", "stringData", "rules"
 MADE_ANNOTATION = "inferstack/made"
 # For a provider plugin that has no such option of its own.
 FORCE_ANNOTATION = "pulumi.com/patchForce"
+NO_WAIT = {"pulumi.com/skipAwait": "true"}
 _ADDED_ANNOTATIONS = (MADE_ANNOTATION, FORCE_ANNOTATION, "pulumi.com/autonamed")
 _PULUMI = "pulumi-kubernetes"
 

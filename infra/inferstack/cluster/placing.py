@@ -7,9 +7,11 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from inferstack.cluster.client import Cluster
 from inferstack.cluster.connection import Connection
-from inferstack.cluster.names import Manifest, object_name, owner_labels
+from inferstack.cluster.names import Manifest, is_internal, object_name, owner_labels
 from inferstack.cluster.placed import Placed
+from inferstack.cluster.probe_pod import Trial
 from inferstack.cluster.readiness import ReadinessInputs
 from inferstack.cluster.waiting import Watch
 from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY, Deployment
@@ -64,13 +66,30 @@ class Placer:
         seconds: float,
         keys: Mapping[str, pulumi.Output[str]],
         has_channel: bool = False,
+        role: str = "ready",
     ) -> Readiness:
-        """The last step. It answers for every object that has been placed."""
+        """It answers for every object that has been placed so far."""
         secrets = {"keys": pulumi.Output.secret(dict(keys)), "retired_keys": self.deployment.retired_keys}
         secrets |= {"control_key": self.deployment.control_key} if has_channel else {}
         return self._readiness(
-            "ready", seconds, **_awaiting(workload, watch), **secrets, options=options, objects=self._declared()
+            role, seconds, **_awaiting(workload, watch), **secrets, options=options, objects=self._declared()
         )
+
+    def tried_inside(
+        self, url: pulumi.Output[str], pod_selector: str, key: pulumi.Input[str] | None, trial: Trial
+    ) -> pulumi.Output[str]:
+        """The same URL, once a pod has tried it. No resource does that, since a preview must start no pod."""
+        if pulumi.runtime.is_dry_run():
+            return url
+
+        def tried(cluster: Cluster, namespace: str, mark: str, url: str, key: str | None) -> str:
+            if is_internal(url) and (why := trial.run(cluster, namespace, mark, pod_selector, url, key)):
+                pulumi.log.warn(
+                    f"The model answered in its pod, but {url} was not tried: {why}.", self.deployment.opts.parent
+                )
+            return url
+
+        return self.connection.inspect(tried, url, key)
 
     def await_pause(self, name: str, pod_selector: str) -> Readiness:
         """Likewise, while paused."""

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from inferstack.cluster.names import Manifest, literal
+from inferstack.cluster.names import Manifest, dig, literal
+
+NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,13 @@ def pulled_with(secrets: Iterable[str | None]) -> Manifest:
 def http_probe(path: str, port: int, period: int, failures: int, scheme: str | None = None, **fields: int) -> Manifest:
     request = {"path": path, "port": port, **({"scheme": scheme} if scheme else {})}
     return {"httpGet": request, "periodSeconds": period, "failureThreshold": failures, **fields}
+
+
+def scheme_of(pod: Manifest) -> str:
+    """What its server speaks, by the probe that the kubelet passes."""
+    schemes = {
+        dig(it, probe, "httpGet", "scheme")
+        for it in pod["spec"]["containers"]
+        for probe in ("startupProbe", "readinessProbe")
+    }
+    return "https" if "HTTPS" in schemes else "http"

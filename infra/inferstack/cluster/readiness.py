@@ -5,6 +5,7 @@ the program has not changed. This one puts the objects back, waits for a reply, 
 """
 
 import json
+import math
 from collections.abc import Mapping
 
 import pulumi
@@ -59,6 +60,8 @@ class ReadinessState(Record):
 
 
 class PausedWatch(Watch):
+    error_seconds = math.inf
+
     def pod_selector(self) -> None:
         return None
 

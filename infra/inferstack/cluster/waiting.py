@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from inferstack.cluster.client import PODS, Cluster, UnreachableError
 from inferstack.cluster.diagnosis import Trouble, activity, events_of, evidence, is_leaving, is_ready, trouble_of
 from inferstack.cluster.names import Manifest, dig
+from inferstack.cluster.repeated_errors import RepeatedErrors
 from inferstack.errors import InferstackError
 from inferstack.probe import Probe
 
@@ -59,6 +60,9 @@ class Watch(ABC):
     advice: ClassVar[Mapping[str, str]] = {}
     # How long a trouble that may pass by itself is put up with.
     patience_seconds: float = 90
+    # Likewise for an error that the workload's controller repeats.
+    error_seconds: float = 30
+    late_advice: ClassVar[str] = "Run `pulumi up` to wait again, or raise timeoutMinutes"
 
     def __init__(
         self,
@@ -105,6 +109,7 @@ class _Wait:
         self._troubled_since: dict[tuple[str, str], float] = {}
         self._pod: Manifest | None = None
         self._said, self._said_at = ("", ""), 0.0
+        self._errors = RepeatedErrors(watch.error_seconds, max(watch.error_seconds, watch.patience_seconds))
 
     def run(self, timeout_seconds: float) -> dict[str, Any]:
         started = answered = time.monotonic()
@@ -121,7 +126,7 @@ class _Wait:
             if time.monotonic() - started > timeout_seconds:
                 raise self._failure(
                     f"{self._watch.name} was not ready after {timeout_seconds / 60:.0f} minutes, still waiting for "
-                    f"{verdict.reason.rstrip('.')}. Run `pulumi up` to wait again, or raise timeoutMinutes."
+                    f"{verdict.reason.rstrip('.')}. {self._watch.late_advice}."
                 )
             self._report(verdict.reason)
             time.sleep(_POLL_SECONDS)
@@ -143,6 +148,10 @@ class _Wait:
                 raise self._failure(f"{trouble.text.rstrip('. ')}. {advice}.", trouble.container)
         if isinstance(verdict, Failed):
             raise self._failure(verdict.reason)
+        if error := self._errors.lasting(events_of(watch.cluster, watch.namespace, watch.name), bool(pods)):
+            raise self._failure(
+                f"The controller of {watch.name} keeps failing: {error}. Fix that, and run `pulumi up`."
+            )
         return verdict
 
     def _is_hopeless(self, pod: Manifest, trouble: Trouble) -> bool:

@@ -7,6 +7,7 @@ from typing import ClassVar
 from inferstack.contract.account import Account
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel, StoredModel
+from inferstack.records import Json
 from inferstack.spec import Spec
 
 
@@ -37,6 +38,21 @@ class QuotesPrices(ABC):
     @abstractmethod
     def live_prices(self, spec: Spec) -> Mapping[str, float]:
         """For `PriceList.updated`. Empty where no key is at hand."""
+
+
+class Settles(ABC):
+    """Has settings of `auto` that only a look at the account can settle. The answer is frozen with the plan."""
+
+    @abstractmethod
+    def question(self, spec: Spec) -> Json | None:
+        """None where nothing is open. No secrets."""
+
+    @abstractmethod
+    def answer(self, question: Json, deployed: Spec | None, earlier: Json | None) -> Json:
+        """`deployed` has the frozen settings of the same place, and `earlier` is the answer that they came from."""
+
+    @abstractmethod
+    def settled(self, spec: Spec, answer: Json) -> Spec: ...
 
 
 class ReadsStorage:

@@ -36,6 +36,7 @@ class Providers:
     image_lease: ResourceProvider
     teardown_gate: ResourceProvider
     certificate_authority: ResourceProvider
+    host_certificate: ResourceProvider
 
 
 @dataclass(frozen=True)

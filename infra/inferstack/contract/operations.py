@@ -27,6 +27,8 @@ class Marked:
     usd_per_hour: float | None
     # ISO 8601, where the provider tells it.
     created: str | None = None
+    # For what no state lists, such as a claim's volume: the id of the resource that accounts for it.
+    holder: str | None = None
 
 
 class Operations(ABC):
@@ -35,6 +37,8 @@ class Operations(ABC):
     def __init__(self, locator: Mapping[str, Any]) -> None:
         """`locator` is the stack's `deployment` output; `orphans` may know only `target` and a scope."""
         self.locator = locator
+        # Where `marked` could not look.
+        self.notes: list[str] = []
 
     @abstractmethod
     def replicas(self) -> Replicas: ...

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -10,12 +11,14 @@ import pulumi
 from inferstack.cluster.client import Cluster
 from inferstack.cluster.connection import Connection
 from inferstack.cluster.image import image_needs, pull_secrets
-from inferstack.cluster.names import Manifest, condition, dig, object_name
-from inferstack.cluster.placed import Placed
-from inferstack.cluster.placing import Placer, Readiness, key_variables, token_needs
-from inferstack.contract.deployment import Deployment, Served
+from inferstack.cluster.names import Manifest, object_name
+from inferstack.cluster.placed import NO_WAIT, Placed
+from inferstack.cluster.placing import Placer, key_variables, token_needs
+from inferstack.cluster.probe_pod import CURL, Trial
+from inferstack.contract.deployment import API_KEY, Deployment, Served
 from inferstack.errors import InferstackError
-from inferstack.inference_service import exposure, kinds, manifests
+from inferstack.inference_service import kinds, manifests
+from inferstack.inference_service.front import Front
 from inferstack.inference_service.manifests import Parts, Site
 from inferstack.inference_service.room import Change, plan_rollout
 from inferstack.inference_service.settings import ServiceSettings
@@ -27,7 +30,11 @@ from inferstack_serving.orders import access_text
 
 # So that Knative's and the kubelet's own verdicts, which say more, come first.
 _WAIT_MARGIN_SECONDS = 120
-_NO_WAIT = {"pulumi.com/skipAwait": "true"}
+_TRIAL = Trial(
+    CURL,
+    "A network policy may be in the way. Kubeflow 26.03 closes Knative's gateway to notebooks: there, set mode to "
+    "standard, whose URL leads straight to the pods",
+)
 
 
 @dataclass(frozen=True)
@@ -61,13 +68,13 @@ def ask_for(needs: Sequence[str]) -> None:
         )
 
 
-def surveyed(deployment: Deployment, connection: Connection) -> pulumi.Output[Site]:
-    return connection.inspect(lambda cluster, namespace, mark: survey(cluster, namespace, mark, deployment.spec))
+def surveyed(deployment: Deployment, connection: Connection, cluster_host: str | None = None) -> pulumi.Output[Site]:
+    return connection.inspect(partial(survey, spec=deployment.spec, cluster_host=cluster_host))
 
 
 class InferenceService:
     # Set by `pause` and by `serve`.
-    ready: Readiness
+    ready: pulumi.Resource
 
     def __init__(
         self,
@@ -75,26 +82,30 @@ class InferenceService:
         connection: Connection,
         site: pulumi.Output[Site],
         after: Sequence[pulumi.Resource | Placed] = (),
+        cluster_host: pulumi.Input[str] | None = None,
     ) -> None:
-        """Makes what outlasts a pause: the cache claim."""
+        """Makes what outlasts a pause. `cluster_host` is a name in public DNS that leads to the cluster's ingress."""
         self._deployment, self._connection, self._site, self._after = deployment, connection, site, list(after)
         self._spec = deployment.spec
         self._placer = Placer(deployment, connection, site.apply(lambda it: it.namespace))
         self._block = self._spec.block_as(ServiceSettings)
         self._name = object_name(self._spec.name)
+        self._pods = f"{kinds.SERVICE_LABEL}={self._name}"
         self._size = size_of(self._spec, deployment.plan)
+        self._front = Front(self._placer, site, after, cluster_host) if self._block.exposed_by else None
+        self._ca_certificate = self._front.ca_certificate if self._front else None
         self._claim_name, self._claim = None, None
         if self._block.cache_gb:
             self._claim_name, claim = manifests.cache_claim(self._spec, deployment.facts)
             # The name is a prefix: after a failed update, the claim of an earlier one may still be there.
-            self._claim = self._apply(self._claim_name, "v1", "PersistentVolumeClaim", {"spec": claim}, None, _NO_WAIT)
+            self._claim = self._apply(self._claim_name, "v1", "PersistentVolumeClaim", {"spec": claim}, None, NO_WAIT)
 
     def locator(self) -> dict[str, Any]:
         return {**self._connection.locator(), "name": self._name, "minReplicas": self._spec.min_replicas}
 
     def pause(self) -> Served:
-        self.ready = self._placer.await_pause(self._name, f"{kinds.SERVICE_LABEL}={self._name}")
-        return Served(url=None, locator=self.locator())
+        self.ready = self._placer.await_pause(self._name, self._pods)
+        return Served(url=None, ca_certificate=self._ca_certificate, locator=self.locator())
 
     def serve(self, image: pulumi.Output[str], placement: Placement) -> Served:
         deployment = self._deployment
@@ -122,13 +133,16 @@ class InferenceService:
         }
         # A Deployment replaces its pods one after another.
         timeout = self._size.start_seconds * max(self._spec.min_replicas, 1) + _WAIT_MARGIN_SECONDS
-        self.ready = self._placer.await_reply(
+        self.ready = answered = self._placer.await_reply(
             service, InferenceServiceWatch, options, timeout, deployment.keys, has_channel=follows_keys
         )
-        found = pulumi.Output.unsecret(self.ready.found)
-        url = self._expose(found["revision"]) if self._block.expose.domain else found["url"]
+        found = pulumi.Output.unsecret(answered.found)
+        if self._front:
+            url, self.ready = self._front.open(found["revision"])
+        else:
+            url = self._placer.tried_inside(found["url"], self._pods, deployment.keys.get(API_KEY), _TRIAL)
         predict_url = url.apply(lambda root: f"{root}/v1/models/{self._spec.name}:predict")
-        return Served(url=url, predict_url=predict_url, locator=self.locator())
+        return Served(url=url, predict_url=predict_url, ca_certificate=self._ca_certificate, locator=self.locator())
 
     def _access(self) -> Placed:
         """Under a fixed name, so that other keys make no new revision."""
@@ -183,36 +197,6 @@ class InferenceService:
         metadata["annotations"][kinds.RESTART_ANNOTATION] = restart
         return metadata
 
-    def _expose(self, serving_revision: pulumi.Output[str]) -> pulumi.Output[str]:
-        """Follows the revision that has answered, so that a failed update takes no traffic."""
-        expose, name, prefix = self._block.expose, exposure.public_name(self._name), self._deployment.name
-        spec = pulumi.Output.all(self._site, serving_revision).apply(
-            lambda it: exposure.public_service(self._name, it[0].mode, it[1])
-        )
-        before = [self._apply(f"{prefix}-public", "v1", "Service", {"spec": spec}, name, _NO_WAIT)]
-        if not expose.issuer:
-            issuer = {"spec": exposure.issuer(self._name, expose)}
-            before.append(self._apply(f"{prefix}-issuer", kinds.ISSUERS.api_version, "Issuer", issuer, name))
-        annotations = {**exposure.ingress_annotations(self._name, expose), **_NO_WAIT}
-        body = {"spec": exposure.ingress(self._name, expose)}
-        ingress = self._apply(
-            f"{prefix}-ingress", kinds.INGRESSES.api_version, "Ingress", body, name, annotations, before
-        )
-        self._connection.inspect(self._tell_of_certificate, ingress.id)
-        return ingress.id.apply(lambda _: f"https://{expose.domain}")
-
-    def _tell_of_certificate(self, cluster: Cluster, namespace: str, _mark: str | None, _ingress: str | None) -> None:
-        name = exposure.public_name(self._name)
-        if condition(cluster.peek(kinds.CERTIFICATES, namespace, name), "Ready").get("status") == "True":
-            return
-        entries = dig(cluster.peek(kinds.INGRESSES, namespace, name), "status", "loadBalancer", "ingress", default=[])
-        address = ", ".join(entry.get("ip") or entry.get("hostname", "") for entry in entries)
-        pulumi.log.warn(
-            f"{self._block.expose.domain} has no certificate yet. It is issued once that name points at "
-            f"{address or 'the ingress controller'}. Follow it with `kubectl get certificate -n {namespace} {name}`.",
-            self._deployment.opts.parent,
-        )
-
     def _apply(
         self,
         resource_name: str,
@@ -221,8 +205,7 @@ class InferenceService:
         body: Manifest,
         name: str | None = None,
         annotations: Mapping[str, str] | None = None,
-        after: Sequence[pulumi.Resource | Placed] = (),
     ) -> Placed:
         metadata = {key: value for key, value in {"name": name, "annotations": annotations}.items() if value}
         manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
-        return self._placer.place_as(resource_name, manifest, [*self._after, *after])
+        return self._placer.place_as(resource_name, manifest, self._after)

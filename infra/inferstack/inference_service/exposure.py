@@ -1,8 +1,8 @@
 """Renders what makes the endpoint callable from outside: a Service, an Ingress and its certificate's issuer."""
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest
+from inferstack.cluster.pod import NO_SIDECAR
 from inferstack.inference_service.kinds import PORT, SERVICE_LABEL
-from inferstack.inference_service.manifests import NO_SIDECAR
 from inferstack.inference_service.settings import ExposeSettings, Mode
 
 _LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
@@ -12,6 +12,11 @@ _QUEUE_PROXY_PORT = 8012
 def public_name(name: str) -> str:
     """Of all three objects, and of the Certificate and its Secret."""
     return f"{name}-public"
+
+
+def own_certificate_name(name: str) -> str:
+    """Apart from cert-manager's Secret, so that a domain can come and go."""
+    return f"{name}-certificate"
 
 
 def public_service(name: str, mode: Mode, revision: str) -> Manifest:
@@ -24,9 +29,13 @@ def public_service(name: str, mode: Mode, revision: str) -> Manifest:
 
 
 def ingress_annotations(name: str, expose: ExposeSettings) -> dict[str, str]:
-    issuer = {"cert-manager.io/cluster-issuer": expose.issuer} if expose.issuer else {}
+    issuer = (
+        {"cert-manager.io/cluster-issuer": expose.issuer}
+        if expose.issuer
+        else {"cert-manager.io/issuer": public_name(name)}
+    )
     return {
-        **(issuer or {"cert-manager.io/issuer": public_name(name)}),
+        **(issuer if expose.domain else {}),
         # Traefik would otherwise take the key over plain HTTP too; ingress-nginx redirects.
         "traefik.ingress.kubernetes.io/router.tls": "true",
         "nginx.ingress.kubernetes.io/proxy-buffering": "off",
@@ -35,13 +44,13 @@ def ingress_annotations(name: str, expose: ExposeSettings) -> dict[str, str]:
     }
 
 
-def ingress(name: str, expose: ExposeSettings) -> Manifest:
+def ingress(name: str, expose: ExposeSettings, host: str) -> Manifest:
     backend = {"service": {"name": public_name(name), "port": {"number": 80}}}
     paths = [{"path": "/", "pathType": "Prefix", "backend": backend}]
     return {
         **_ingress_class(expose),
-        "tls": [{"hosts": [expose.domain], "secretName": public_name(name)}],
-        "rules": [{"host": expose.domain, "http": {"paths": paths}}],
+        "tls": [{"hosts": [host], "secretName": public_name(name) if expose.domain else own_certificate_name(name)}],
+        "rules": [{"host": host, "http": {"paths": paths}}],
     }
 
 

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, object_name, owner_labels
-from inferstack.cluster.pod import Resources, http_probe, pod_spec, pulled_with, secret_variables, variables
+from inferstack.cluster.pod import NO_SIDECAR, Resources, http_probe, pod_spec, pulled_with, secret_variables, variables
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
 from inferstack.engines.launch import launch_of
@@ -32,7 +32,6 @@ _ACCESS_VOLUME, _ACCESS_FOLDER, ACCESS_FILE = "access", "/etc/inferstack", "acce
 _NOT_OF_THE_POD = (
     "minReplicas", "maxReplicas", "scaleMetric", "scaleTarget", "deploymentStrategy", "terminationGracePeriodSeconds",
 )  # fmt: skip
-NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,11 @@ def cache_claim(spec: Spec, facts: ModelFacts) -> tuple[str, Manifest]:
     if block.storage_class:
         claim["storageClassName"] = block.storage_class
     model = [facts.repo, facts.revision, facts.url, [file.name for file in facts.files]]
-    return f"{object_name(spec.name)}-models-{digest([model, claim], 6)}", claim
+    return cache_claim_prefix(spec) + digest([model, claim], 6), claim
+
+
+def cache_claim_prefix(spec: Spec) -> str:
+    return f"{object_name(spec.name)}-models-"
 
 
 def cache_claim_in(service: Manifest) -> str | None:

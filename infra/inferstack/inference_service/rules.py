@@ -10,7 +10,7 @@ from inferstack.spec import Reach, Spec
 
 
 def reach(spec: Spec) -> Reach:
-    exposed = isinstance(spec.block, ServiceSettings) and spec.block.expose.domain
+    exposed = isinstance(spec.block, ServiceSettings) and spec.block.exposed_by
     return "public" if exposed else "cluster"
 
 
@@ -34,15 +34,16 @@ def service_problems(spec: Spec) -> Iterator[Problem]:
 
 def _expose_problems(spec: Spec, block: ServiceSettings) -> Iterator[Problem]:
     expose, key = block.expose, f"{spec.target}.expose"
-    if not expose.domain and (expose.issuer or expose.email or expose.ingress_class):
+    if not expose.domain and (expose.issuer or expose.email or (expose.ingress_class and not block.exposed_by)):
         yield Problem(f"{key}.domain", None, "is needed by the other expose settings", "Set it, or remove them")
     if expose.issuer and expose.email:
         yield Problem(f"{key}.email", expose.email, "has no effect with an issuer of yours", "Remove one of the two")
     if expose.ingress_class == "istio":
         reason = "leads through Kubeflow's login, which rejects the API key"
         yield Problem(f"{key}.ingressClass", "istio", reason, "Use another ingress controller, such as traefik")
-    if expose.domain and spec.min_replicas == 0:
-        reason = f"cannot go with {key}.domain: requests from outside pass Knative by, and would wake no pod"
+    if block.is_surely_exposed and spec.min_replicas == 0:
+        setting = f"{spec.target}.{block.exposed_by}"
+        reason = f"cannot go with {setting}: requests from outside pass Knative by, and would wake no pod"
         yield Problem("minReplicas", 0, reason, "Keep one replica")
 
 
@@ -58,6 +59,7 @@ def consequences(old: Planned, new: Planned) -> list[str]:
         (new.spec.model, new.plan, new.spec.engine_args, new.spec.engine_env, after.image)
     ):
         found += ["pods replaced", *(["downtime"] if after.rollout == "recreate" else [])]
-    if before.expose.domain != after.expose.domain or (moved and not after.expose.domain):
+    fronts = {(it.exposed_by, it.expose.domain) for it in (before, after)}
+    if len(fronts) > 1 or (moved and not after.is_surely_exposed):
         found.append("URL changes")
     return found

@@ -1,7 +1,7 @@
 """The settings of an InferenceService, in any target's block."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -49,6 +49,8 @@ class ExposeSettings(Settings):
 
 
 class ServiceSettings(NamespaceSettings, ImageSettings, MirrorSettings):
+    needs_ingress_class: ClassVar[bool] = True
+
     mode: ForEngine[Annotated[Literal["auto"] | Mode, BeforeValidator(_mode)]] = "auto"
     rollout: NoEffect[
         Annotated[Literal["auto", "rolling", "recreate"], BeforeValidator(one_of("auto", "rolling", "recreate"))]
@@ -62,6 +64,16 @@ class ServiceSettings(NamespaceSettings, ImageSettings, MirrorSettings):
     def is_inline(self) -> bool:
         """Whether the gateway travels in the pod's variables, with no image of ours."""
         return not self.image and not self.registry
+
+    @property
+    def exposed_by(self) -> str | None:
+        """The setting that puts it on the internet."""
+        return "expose.domain" if self.expose.domain else None
+
+    @property
+    def is_surely_exposed(self) -> bool:
+        """False while an `auto` may yet keep it inside the cluster."""
+        return self.exposed_by is not None
 
     def fixed_size(self) -> tuple[float, float | None] | None:
         """Cores and bytes of memory, where settings name them and no node size does."""

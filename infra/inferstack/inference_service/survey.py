@@ -1,27 +1,31 @@
 """Looks at a cluster before anything is made in it: its mode, what Knative allows, and what is missing."""
 
 import json
-import re
 from collections.abc import Iterator
 
 from inferstack.cluster.client import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Cluster, Kind, RefusedError
-from inferstack.cluster.names import Manifest, dig, object_name
+from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, condition, dig, object_name
 from inferstack.cluster.prerequisites import TUNNEL, Need, missing, require, taken
 from inferstack.inference_service import kinds
-from inferstack.inference_service.exposure import public_name
+from inferstack.inference_service.exposure import own_certificate_name, public_name
+from inferstack.inference_service.launch import CPU_IMAGE
 from inferstack.inference_service.manifests import Site
 from inferstack.inference_service.settings import OLD_MODE_NAMES, Mode, ServiceSettings, mode_named
 from inferstack.spec import Spec
 
 _KSERVE_NAMESPACES = ("kserve", "kubeflow")
 _STORAGE_CLASSES = Kind("storage.k8s.io/v1", "storageclasses")
+_DAEMON_SETS = Kind("apps/v1", "daemonsets")
+_LONGEST_LABEL = 63
 _SELECTOR_FLAG = "kubernetes.podspec-nodeselector"
 _CACHE_FLAGS = tuple(
     f"kubernetes.podspec-{name}" for name in ("persistent-volume-claim", "persistent-volume-write", "securitycontext")
 )
 
 
-def survey(cluster: Cluster, namespace: str, deployment_id: str | None, spec: Spec) -> Site:
+def survey(
+    cluster: Cluster, namespace: str, deployment_id: str | None, spec: Spec, cluster_host: str | None = None
+) -> Site:
     """Raises `InferstackError` with all that stands in the way."""
     block, name = spec.block_as(ServiceSettings), object_name(spec.name)
     live = cluster.peek(kinds.INFERENCE_SERVICES, namespace, name)
@@ -37,36 +41,66 @@ def survey(cluster: Cluster, namespace: str, deployment_id: str | None, spec: Sp
         *_mode_problems(spec, mode, off),
         *_reference_problems(cluster, namespace, spec),
     ]
-    if block.expose.domain:
-        for kind in (kinds.INGRESSES, SERVICES, kinds.ISSUERS):
-            problems += taken(cluster, kind, namespace, public_name(name), deployment_id)
+    if mode == "standard" and _has_stock_domain_template(cluster) and condition(live, "Ready").get("status") != "True":
+        problems += long_name_problems(spec, namespace)
+    if block.exposed_by:
+        problems += _front_problems(cluster, namespace, deployment_id, spec, cluster_host)
     require(cluster, problems)
-    # The annotation cannot change later, so its spelling stays as it is through a KServe upgrade.
-    mode_name = live_name if mode_named(live_name) == mode else _spelling(cluster, mode)
+    # It cannot change later, but where 0.16 has recorded the new name, it refuses every update that has the old.
+    recorded = dig(live, "status", "deploymentMode")
+    kept = recorded if recorded == mode.capitalize() else live_name
+    mode_name = kept if mode_named(kept) == mode else _spelling(cluster, namespace, mode)
     return Site(namespace, mode, mode_name, mode == "standard" or _SELECTOR_FLAG not in off)
 
 
-def _in_kserve_namespace(cluster: Cluster, kind: Kind, name: str) -> Manifest | None:
-    return next(filter(None, (cluster.peek(kind, namespace, name) for namespace in _KSERVE_NAMESPACES)), None)
+def long_name_problems(spec: Spec, namespace: str) -> Iterator[str]:
+    """In Standard mode KServe accepts such a service, and then fails on it for ever."""
+    host = f"{object_name(spec.name)}-predictor-{namespace}"
+    if (excess := len(host) - _LONGEST_LABEL) > 0:
+        yield (
+            f"name: KServe would call its host {host}, which has more than {_LONGEST_LABEL} characters. "
+            f"Shorten name or {spec.target}.namespace by {excess}."
+        )
+
+
+def _setting(cluster: Cluster, block: str, key: str) -> str:
+    """One of KServe's own. Empty where this user may not read them."""
+    found = (cluster.peek(CONFIG_MAPS, namespace, "inferenceservice-config") for namespace in _KSERVE_NAMESPACES)
+    try:
+        return str(dig(json.loads(dig(next(filter(None, found), None), "data", block, default="{}")), key, default=""))
+    except ValueError:
+        return ""
 
 
 def _default_mode(cluster: Cluster) -> Mode:
     if not cluster.serves(kinds.REVISIONS):
         return "standard"
-    config = _in_kserve_namespace(cluster, CONFIG_MAPS, "inferenceservice-config")
-    try:
-        deploy = json.loads(dig(config, "data", "deploy", default="{}"))
-    except ValueError:
-        deploy = {}
-    return mode_named(dig(deploy, "defaultDeploymentMode", default="")) or "knative"
+    return mode_named(_setting(cluster, "deploy", "defaultDeploymentMode")) or "knative"
 
 
-def _spelling(cluster: Cluster, mode: Mode) -> str:
-    """0.15 silently ignores the new names. Later releases understand the old ones, but 0.16 can trip on them."""
-    controller = _in_kserve_namespace(cluster, DEPLOYMENTS, "kserve-controller-manager")
-    images = " ".join(item["image"] for item in dig(controller, "spec", "template", "spec", "containers", default=[]))
-    version = re.search(r"kserve-controller:v(\d+)\.(\d+)", images)
-    return mode.capitalize() if version and (int(version[1]), int(version[2])) >= (0, 16) else OLD_MODE_NAMES[mode]
+def _has_stock_domain_template(cluster: Cluster) -> bool:
+    template = _setting(cluster, "ingress", "domainTemplate").replace(" ", "")
+    return not template or template.startswith("{{.Name}}-{{.Namespace}}.")
+
+
+def _spelling(cluster: Cluster, namespace: str, mode: Mode) -> str:
+    """0.15 knows only the old names, and 0.16 only the new. Each refuses a strategy in a mode that it does not know."""
+
+    def objection(name: str) -> str | None:
+        metadata = {"name": "inferstack-dry-run", "namespace": namespace, "annotations": {kinds.MODE_ANNOTATION: name}}
+        predictor = {
+            "containers": [{"name": kinds.CONTAINER, "image": CPU_IMAGE}],
+            "deploymentStrategy": {"type": "Recreate"},
+        }
+        manifest = {
+            "apiVersion": kinds.INFERENCE_SERVICES.api_version,
+            "kind": "InferenceService",
+            "metadata": metadata,
+        }
+        return cluster.objection_to({**manifest, "spec": {"predictor": predictor}})
+
+    is_new = objection("Standard") is None or "deploymentStrategy" in (objection(OLD_MODE_NAMES["standard"]) or "")
+    return mode.capitalize() if is_new else OLD_MODE_NAMES[mode]
 
 
 def _needs(spec: Spec, mode: Mode) -> Iterator[Need]:
@@ -79,8 +113,9 @@ def _needs(spec: Spec, mode: Mode) -> Iterator[Need]:
         yield Need(DEPLOYMENTS, ["get"])
     if block.cache_gb:
         yield Need(CLAIMS)
-    if block.expose.domain:
+    if block.exposed_by:
         yield from (Need(SERVICES), Need(kinds.INGRESSES))
+    if block.expose.domain:
         install = f"Install cert-manager, which {spec.target}.expose.domain needs"
         yield Need(kinds.ISSUERS, [], install) if block.expose.issuer else Need(kinds.ISSUERS, install=install)
 
@@ -107,10 +142,11 @@ def _reference_problems(cluster: Cluster, namespace: str, spec: Spec) -> Iterato
     """Names that lead nowhere would leave a pod, a claim or an Ingress pending with no error."""
     block = spec.block_as(ServiceSettings)
     expose = block.expose
+    needs_class = bool(block.exposed_by) and block.needs_ingress_class and not _has_traefik(cluster)
     references = (
         ("pullSecret", SECRETS, namespace, block.pull_secret, False),
         ("expose.issuer", kinds.CLUSTER_ISSUERS, None, expose.issuer, False),
-        ("expose.ingressClass", kinds.INGRESS_CLASSES, None, expose.ingress_class, bool(expose.domain)),
+        ("expose.ingressClass", kinds.INGRESS_CLASSES, None, expose.ingress_class, needs_class),
         ("storageClass", _STORAGE_CLASSES, None, block.storage_class, bool(block.cache_gb)),
     )
     for key, kind, scope, name, needs_default in references:
@@ -124,6 +160,28 @@ def _reference_problems(cluster: Cluster, namespace: str, spec: Spec) -> Iterato
         except RefusedError as refusal:
             if refusal.status != 403:
                 raise
+
+
+def _front_problems(
+    cluster: Cluster, namespace: str, deployment_id: str | None, spec: Spec, cluster_host: str | None
+) -> Iterator[str]:
+    name = object_name(spec.name)
+    for kind in (kinds.INGRESSES, SERVICES, kinds.ISSUERS):
+        yield from taken(cluster, kind, namespace, public_name(name), deployment_id)
+    if spec.block_as(ServiceSettings).expose.domain:
+        return
+    yield from taken(cluster, SECRETS, namespace, own_certificate_name(name), deployment_id)
+    for other in cluster.visible(kinds.INGRESSES) or ():
+        is_ours = deployment_id and dig(other, "metadata", "labels", DEPLOYMENT_LABEL) == deployment_id
+        if not is_ours and any(rule.get("host") == cluster_host for rule in dig(other, "spec", "rules", default=[])):
+            holder = "{namespace}/{name}".format(**other["metadata"])
+            yield f"Ingress {holder} has the cluster's one name, {cluster_host}. Set {spec.target}.expose.domain."
+
+
+def _has_traefik(cluster: Cluster) -> bool:
+    """It takes an Ingress that names no class, and may have no class itself."""
+    classes = (dig(it, "spec", "controller", default="") for it in cluster.visible(kinds.INGRESS_CLASSES) or ())
+    return any("traefik" in it for it in classes) or cluster.peek(_DAEMON_SETS, "kube-system", "traefik") is not None
 
 
 def _is_default(item: Manifest) -> bool:

@@ -48,6 +48,7 @@ class ServiceTarget(ClusterTarget, KeepsVolume):
         return rules.consequences(old, new)
 
     def watches(self) -> "tuple[type[Watch], ...]":
+        from inferstack.inference_service.front_watch import FrontWatch
         from inferstack.inference_service.watch import InferenceServiceWatch
 
-        return (InferenceServiceWatch,)
+        return InferenceServiceWatch, FrontWatch

@@ -82,7 +82,8 @@ def search(stack: str | None, target: str | None) -> Search:
         marked = operations.marked()
         unlisted = operations.leftovers() - set(held) - {item.deployment_id for item in marked}
         marked += [Marked(LEFTOVERS, owner, "stored secrets or groups", owner, 0) for owner in sorted(unlisted)]
-        found |= {item: operations for item in marked if item.id not in held.get(item.deployment_id, ())}
+        found |= {it: operations for it in marked if (it.holder or it.id) not in held.get(it.deployment_id, ())}
+        notes += operations.notes
     return Search(found, set(own.ids), set(held), notes)
 
 

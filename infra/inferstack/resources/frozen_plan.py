@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import pulumi
 from pulumi import dynamic
 
+from inferstack.contract.abilities import Settles
 from inferstack.contract.launch import UPGRADE_VARIABLE, model_stamp
 from inferstack.contract.target import Target
 from inferstack.records import FORMAT, Json
@@ -28,6 +29,12 @@ class PlanRecord(Frozen):
     # JSON of the target and its scope, and of `Deployment.former`.
     place: str = ""
     former: str = "null"
+    # JSON of `Settles.answer`.
+    answer: str = "null"
+
+    def settled(self, spec: Spec, target: Target) -> Spec:
+        answer = json.loads(self.answer)
+        return target.settled(spec, answer) if answer and isinstance(target, Settles) else spec
 
 
 class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
@@ -49,6 +56,7 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
             earlier=pulumi.Output.secret(""),
             choice=None,
             former=None,
+            answer=None,
         )
         organization, stack = pulumi.get_organization(), pulumi.get_stack()
         for_this_run = {
@@ -56,6 +64,7 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
             "upgrade": self.upgrading,
             "stack": f"{organization}/{pulumi.get_project()}/{stack}" if organization else stack,
             "name": name,
+            "question": target.question(spec) if isinstance(target, Settles) else None,
         }
         super().__init__(provider, name, record | for_this_run, pulumi.ResourceOptions(parent=endpoint))
         outputs = pulumi.Output.all(**{key: vars(self)[key] for key in record})
@@ -70,16 +79,17 @@ class PlanLifecycle(dynamic.ResourceProvider):
         wish, old = Wish.read(news), PlanRecord.read(olds) if olds else None
         if old and old.format < FORMAT:
             old = self._inherited(old, wish, news)
-        elif old and old.fulfils(wish) and old.place == news["place"] and not news["upgrade"]:
-            return dynamic.CheckResult(old.stored(), [])
+        here = old if old and old.place == news["place"] else None
+        wish, answer = self._settled(wish, news.get("question"), here)
+        if here and olds.get("format") == FORMAT and here.fulfils(wish) and not news["upgrade"]:
+            return dynamic.CheckResult(here.stored() | {"answer": answer}, [])
 
         known = [Frozen.read(old.stored()), *_unpacked(old.earlier)] if old else []
         token = None if is_unknown(news.get("hfToken")) else news.get("hfToken")
         frozen = Freezer(self._parse, known).freeze(wish, token, news["upgrade"])
         earlier = [] if news["upgrade"] else [it for it in known if not it.fulfils(wish)]
-        former = old.former if old and old.place == news["place"] else "null"
-        rest = {"earlier": _packed(earlier[:_MOST_EARLIER]), "place": news["place"], "former": former}
-        return dynamic.CheckResult(frozen.stored() | rest, [])
+        rest = {"earlier": _packed(earlier[:_MOST_EARLIER]), "place": news["place"], "answer": answer}
+        return dynamic.CheckResult(frozen.stored() | rest | {"former": here.former if here else "null"}, [])
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=PlanRecord.read(olds) != PlanRecord.read(news))
@@ -89,6 +99,16 @@ class PlanLifecycle(dynamic.ResourceProvider):
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(PlanRecord.read(news).stored())
+
+    def _settled(self, wish: Wish, question: Json | None, old: PlanRecord | None) -> tuple[Wish, str]:
+        if not question:
+            return wish, "null"
+        spec, target = self._parse(json.loads(wish.settings))
+        assert isinstance(target, Settles)
+        deployed = self._parse(json.loads(old.settings))[0] if old else None
+        answer = target.answer(question, deployed, json.loads(old.answer) if old else None)
+        settings = settings_text(target.settled(spec, answer))
+        return wish.model_copy(update={"settings": settings}), json.dumps(answer, sort_keys=True)
 
     def _inherited(self, old: PlanRecord, wish: Wish, news: Properties) -> PlanRecord:
         from inferstack.resources.format_one import inheritance

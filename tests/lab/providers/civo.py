@@ -24,8 +24,10 @@ class CivoPlugin(Plugin):
             made = self._call(
                 "POST", _PATHS[kind], name=inputs["name"], network_id=inputs["networkId"], tags=inputs.get("tags", ""),
                 instance_firewall=inputs["firewallId"], pools=[_pool(inputs["pools"])],
+                applications=inputs.get("applications", ""),
             )  # fmt: skip
-            return made["id"], {"kubeconfig": made["kubeconfig"] if inputs.get("writeKubeconfig") else ""}
+            kubeconfig = made["kubeconfig"] if inputs.get("writeKubeconfig") else ""
+            return made["id"], {"kubeconfig": kubeconfig, "dnsEntry": made["dns_entry"]}
         pool = _pool(inputs)
         self._call("POST", f"kubernetes/clusters/{inputs['clusterId']}/pools", **pool)
         return pool["id"], {}
@@ -33,6 +35,8 @@ class CivoPlugin(Plugin):
     def update(self, kind, olds, news):
         if kind == "KubernetesNodePool":
             raise PluginError("a pool's new size fails, its new count panics, and its new cluster is not sent")
+        if olds.get("applications") != news.get("applications"):
+            raise PluginError("the 'applications' field is immutable")
         if olds.get("pools") != news.get("pools"):
             raise PluginError("size change for the existing cluster is not available")
         return {}

@@ -77,7 +77,7 @@ def host(tmp_path_factory, llama_server, gguf_model):
         serve_config(workload).replace("/models", f"{folder}/models").replace("/var/run/inferstack", f"{folder}/keys")
     )
     variables = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", API_KEY_VARIABLE: KEY, LOG_VARIABLE: str(log)}
-    head = rbln_service(workload, IMAGE)["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]
+    head = rbln_service(workload, IMAGE, token=True)["spec"]["rayClusterConfig"]["headGroupSpec"]["template"]["spec"]
     variables |= {item["name"]: item["value"] for item in head["containers"][0]["env"]}
     with running_ray(16, variables) as ray:
         yield SimpleNamespace(ray=ray, folder=folder, config=yaml.safe_load(mounted), real=real, log=log)
@@ -183,6 +183,16 @@ class TestRenderedConfiguration:
         in_use = [set(engine.environ()["RBLN_DEVICES"].split(",")) for engine in engines(host)]
         assert set(devices.split(",")) in in_use
         assert_answers_the_tutorial(host)
+
+    def test_the_dashboard_and_the_job_api_refuse_a_caller_without_the_token(self, host):
+        jobs, serve = f"{host.ray.dashboard}/api/jobs/", f"{host.ray.dashboard}/api/serve/applications/"
+        assert requests.get(jobs, headers=host.ray.login, timeout=120).status_code == 200
+        for headers in ({}, {"Authorization": f"Bearer {KEY}"}):
+            assert requests.post(jobs, json={"entrypoint": "true"}, headers=headers, timeout=120).status_code in (
+                401,
+                403,
+            )
+            assert requests.get(serve, headers=headers, timeout=120).status_code in (401, 403)
 
     def test_ray_listens_on_loopback_only(self, host):
         sockets = [item for member in host.ray.process.children(recursive=True) for item in member.net_connections()]

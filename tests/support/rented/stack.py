@@ -14,10 +14,10 @@ from inferstack.rented.records import MachineInputs
 from inferstack.rented.resource import candidates_of
 from inferstack.resources import this_run
 from inferstack.resources.account import AccountLifecycle, AccountRecord
+from inferstack.resources.authority import new_authority
 from inferstack.resources.identity import IdentityLifecycle
 from inferstack.settings.parsing import parse_settings
 from inferstack.targets import TARGETS, find_target
-from inferstack.targets.cudo.authority import new_authority
 from inferstack.targets.runpod.volume_lifecycle import VolumeLifecycle, VolumeRecord
 from tests.support.rented.cudo import CudoStandIn
 from tests.support.rented.runpod import RunpodStandIn

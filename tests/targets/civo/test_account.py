@@ -5,11 +5,13 @@ import json
 import pytest
 
 from inferstack.errors import InferstackError
-from inferstack.targets.civo import teardown
+from inferstack.targets.civo import TARGET, teardown
 from inferstack.targets.civo.api import Civo, find_token
 from inferstack.targets.civo.marks import mark, pool_labels
 from inferstack.targets.civo.operations import CivoOperations
+from inferstack.targets.civo.quota import shortages
 from tests.lab.civo import CivoCloud
+from tests.support.services import spec_of
 
 OURS, THEIRS, SIZE = "0123456789", "ffffffffff", "g4s.kube.large"
 
@@ -87,3 +89,55 @@ def test_orphans_are_found_in_every_region_with_their_price(cloud):
     assert (orphan.id, orphan.deployment_id, orphan.usd_per_hour) == (pool["id"], OURS, pytest.approx(0.119, abs=1e-3))
     operations.remove(orphan)
     assert cloud.pools() == [unmarked]
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_the_volumes_of_a_lost_cluster_are_listed_and_removed(cloud, is_gone):
+    cloud.networks["n"] = {"id": "n", "label": mark(OURS), "region": "LON1"}
+    cluster, other = cloud.add_cluster("lost", tags=[mark(OURS)], network_id="n"), cloud.add_cluster("other")
+    volume, kept = cloud.add_volume(cluster), cloud.add_volume(other)
+    cloud.add_volume(cluster, kind="loadbalancers")
+    if is_gone:
+        del cloud.clusters[cluster["id"]]
+    operations = CivoOperations({"target": "civo"})
+    found = operations.marked()
+    assert [(it.id, it.deployment_id) for it in found] == [(cluster["id"], OURS), (volume, OURS)][is_gone:]
+    for item in found:
+        operations.remove(item)
+    operations.remove_leftovers(OURS)
+    assert cloud.holdings() == {"clusters": [other["id"]], "volumes": [kept]}
+
+
+def test_the_quota_counts_what_is_in_use(cloud):
+    cloud.add_pool(cloud.add_cluster("busy"), SIZE, 3)
+    cloud.quota |= {"disk_volume_count": 0, "network_count": -1}
+    assert shortages(Civo("LON1"), {SIZE: 1}, {"network_count": 1}) == []
+    assert shortages(Civo("LON1"), {SIZE: 1, "g4s.kube.small": 1}, {"disk_volume_count": 1}) == [
+        "cores: 5 more needed, 12 of 16 in use",
+        "volumes: 1 more needed, 0 of 0 in use",
+    ]
+    cloud.quota = None
+    assert shortages(Civo("LON1"), {SIZE: 9}, {}) is None
+
+
+def test_auto_looks_once_and_never_takes_its_own_cluster_for_a_found_one(cloud, monkeypatch, tmp_path):
+    def run(last=None, cluster="demo", create="Auto"):
+        """`last` is what an earlier run returned."""
+        spec = spec_of("civo", create=create, cluster=cluster)
+        if (question := TARGET.question(spec)) is None:
+            return spec, None
+        answer = TARGET.answer(question, *(last or (None, None)))
+        return TARGET.settled(spec, answer), answer
+
+    made = run()
+    with monkeypatch.context() as blind:
+        blind.setenv("HOME", str(tmp_path))
+        blind.delenv("CIVO_TOKEN")
+        guessed = run()
+    cluster = cloud.add_cluster("demo")
+    found = run()
+    assert [it[0].block.create for it in (made, guessed, found)] == [True, True, False]
+    earlier = (made, run(create=True), guessed, run(create=False))
+    assert [run(last)[0].block.create for last in earlier] == [True, True, False, False]
+    del cloud.clusters[cluster["id"]]
+    assert [run(found, name)[0].block.create for name in ("demo", "another")] == [False, True]

@@ -3,32 +3,24 @@
 import json
 
 import pytest
+import yaml
 
+from tests.lab.charts import stand_in_charts
 from tests.lab.kserve import KSERVE
 from tests.lab.openai_stand_in import gateway_pods
-from tests.support.project import Project
+from tests.support.project import Project, shipped_config
 
 pytestmark = pytest.mark.lab
 
 NAMESPACE = "made-by-the-stack"
-CHARTS = {"cert-manager": "v1.17.0", "kserve-crd": "v0.20.0", "kserve-resources": "v0.20.0"}
-RECORD_VALUES = """apiVersion: v1
-kind: ConfigMap
-metadata: {name: "values-of-{{ .Release.Name }}"}
-data: {values: {{ .Values | toJson | quote }} }
-"""
 
 
 @pytest.fixture
 def project(tmp_path, kube, kubelet, kserve, civo_cloud, lab_environment):
-    for name, version in CHARTS.items():
-        (templates := tmp_path / "charts" / name / "templates").mkdir(parents=True)
-        (templates / "values.yaml").write_text(RECORD_VALUES)
-        (templates.parent / "Chart.yaml").write_text(f"apiVersion: v2\nname: {name}\nversion: {version}\n")
     project = Project(tmp_path, "civo-cpu", lab_environment | civo_cloud.environment | {"HF_HUB_OFFLINE": "1"})
     block = {
         "create": True, "namespace": NAMESPACE, "image": "pretend.invalid/ready", "cacheGb": 2,
-        "chartMirror": str(tmp_path / "charts"), "allowFrom": "203.0.113.7", "expose.domain": "llm.example.com",
+        "chartMirror": stand_in_charts(tmp_path), "allowFrom": "203.0.113.7", "expose.domain": "llm.example.com",
     }  # fmt: skip
     project.configure({f"civo.{key}": value for key, value in block.items()})
     with gateway_pods(kube, "llama3") as answers:
@@ -44,6 +36,8 @@ def test_from_an_empty_account_and_back(project, kube, kubelet, civo_cloud):
     assert "llm.example.com has no certificate yet" in project.up()
     outputs = project.outputs()
     assert (outputs["baseUrl"], outputs["reach"]) == ("https://llm.example.com/v1", "public")
+    [cluster] = civo_cloud.clusters.values()
+    assert [it["name"] for it in cluster["installed_applications"]] == ["traefik2-nodeport", "metrics-server"]
     [firewall] = civo_cloud.firewalls.values()
     opened = {rule["portRange"]: rule["cidrs"] for rule in firewall["rules"]["ingress"]}
     assert opened == {"6443": ["203.0.113.7/32"], "80": ["0.0.0.0/0"], "443": ["0.0.0.0/0"]}
@@ -59,7 +53,8 @@ def test_from_an_empty_account_and_back(project, kube, kubelet, civo_cloud):
     issuer = ingress["metadata"]["annotations"]["cert-manager.io/issuer"]
     assert kube.find("cert-manager.io/v1", "Issuer", NAMESPACE, issuer)
 
-    project.configure(paused=True)
+    # Its own cluster has the name by now, and stays its own.
+    project.configure({"civo.create": "auto"}, paused=True)
     project.up()
     assert [pool["size"] for pool in civo_cloud.pools()] == ["g4s.kube.medium"]
     assert kube.all(KSERVE, "InferenceService", NAMESPACE) == []
@@ -68,6 +63,17 @@ def test_from_an_empty_account_and_back(project, kube, kubelet, civo_cloud):
 
     # The volume outlasts its claim, and the firewall is still in use just after its cluster has gone.
     kubelet.volume_delay_seconds, civo_cloud.firewall_refusals = 12, 2
+    civo_cloud.add_volume(cluster, "of a claim that the user made")
     project.destroy()
-    assert (civo_cloud.clusters, civo_cloud.firewalls, civo_cloud.networks) == ({}, {}, {})
-    assert (civo_cloud.leaked_volumes, civo_cloud.firewall_refusals) == ([], 0)
+    assert (civo_cloud.holdings(), civo_cloud.firewall_refusals) == ({}, 0)
+
+
+def test_the_shipped_stack_previews_a_whole_cluster_within_the_quota(project, civo_cloud):
+    project.stack_file.write_text(
+        yaml.safe_dump(yaml.safe_load(project.stack_file.read_text()) | {"config": shipped_config("civo-cpu")})
+    )
+    preview = project.preview()
+    assert all(part in preview for part in ("Makes a new cluster kubeflow-demo", "$65 a month", "HostCertificate"))
+    civo_cloud.quota["cpu_core"] = 5
+    assert "cores: 6 more needed, 0 of 5 in use" in project.up(fails=True)
+    assert civo_cloud.holdings() == {}

@@ -49,12 +49,12 @@ def predictions(project, max_tokens=8):
 
 
 def test_the_stack_previews_as_it_is_shipped(project, civo_cloud):
-    """A first preview has no image to look for, so it asks ttl.sh nothing."""
-    project.configure({"civo.baseImage": None, **shipped_config("civo-cpu")})
+    project.configure({"civo.baseImage": None, "civo.registry": None, **shipped_config("civo-cpu")})
     project.environment["HF_HUB_OFFLINE"] = "1"
     preview = project.preview()
-    for part in ("KubernetesNodePool", "ImageLease", "docker:index:Image", "InferenceService", "anyone can pull it"):
+    for part in ("Uses the existing cluster kubeflow-demo", "$43 a month", "KubernetesNodePool", "InferenceService"):
         assert part in preview
+    assert not [part for part in ("docker:", "KubernetesCluster", "Ingress") if part in preview]
     assert civo_cloud.pools() == []
 
 

@@ -13,8 +13,8 @@ from inferstack.delivery import BOOT_VARIABLE
 from inferstack.delivery.inline import gateway_variables
 from inferstack.delivery.settings import MirrorSettings
 from inferstack.probe import trusting
+from inferstack.resources.authority import new_authority
 from inferstack.targets import find_target
-from inferstack.targets.cudo.authority import new_authority
 from tests.support.rented.cudo import PROJECT, engine_of
 from tests.support.rented.engines import imitation, launched
 from tests.support.rented.stack import AUTHORITY, KEY, stack_on

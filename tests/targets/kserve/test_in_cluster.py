@@ -6,13 +6,14 @@ import pytest
 
 from inferstack.cluster.waiting import wait
 from inferstack.errors import InferstackError
+from inferstack.inference_service.kinds import MODE_ANNOTATION
 from inferstack.inference_service.manifests import Site, revision_of
 from inferstack.inference_service.operations import ServiceOperations
 from inferstack.inference_service.room import Change, plan_rollout
 from inferstack.inference_service.survey import survey
 from inferstack.inference_service.watch import InferenceServiceWatch
 from inferstack.probe import Probe
-from tests.lab.kserve import CRDS, knative_service
+from tests.lab.kserve import CRDS, KSERVE, knative_service
 from tests.lab.kubelet import Pretend
 from tests.lab.openai_stand_in import gateway_pods
 from tests.support.services import MARK, rendered, spec_of
@@ -165,20 +166,67 @@ def test_another_deployments_service_is_not_taken_over(kube, kserve, namespace):
 
 
 def test_the_selector_is_used_once_knative_allows_it(kube, kserve, namespace):
-    assert survey(kube.cluster, namespace, None, spec_of()) == Site(namespace, "knative", "Serverless", False)
+    assert survey(kube.cluster, namespace, None, spec_of()) == Site(namespace, "knative", "Knative", False)
     kserve.switch_on("nodeselector")
     assert survey(kube.cluster, namespace, None, spec_of()).allows_selector
 
 
-def test_the_mode_is_spelled_as_the_installed_release_does(kube, kserve, namespace, monkeypatch):
-    monkeypatch.setattr("inferstack.inference_service.survey._KSERVE_NAMESPACES", [namespace])
-    for version, spelling in (("0.15.2", "RawDeployment"), ("0.16.0", "Standard")):
-        pod = {"containers": [{"name": "manager", "image": f"kserve/kserve-controller:v{version}"}]}
-        template = {"metadata": {"labels": {"a": "b"}}, "spec": pod}
-        spec = {"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template}
-        metadata = {"name": "kserve-controller-manager", "namespace": namespace}
-        kube.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
-        assert survey(kube.cluster, namespace, None, spec_of(mode="standard")).mode_name == spelling
+@pytest.mark.parametrize(("release", "names"), [("0.15.2", "Serverless RawDeployment"), ("0.16.0", "Knative Standard")])
+def test_the_mode_is_spelled_as_the_release_takes_it(kube, kserve, namespace, release, names):
+    kserve.become(release)
+    for mode, name in zip(("knative", "standard"), names.split(), strict=True):
+        assert survey(kube.cluster, namespace, None, spec_of(mode=mode)).mode_name == name
+        manifest = rendered(spec_of(), mode, namespace)
+        manifest["metadata"]["annotations"][MODE_ANNOTATION] = name
+        assert kube.cluster.objection_to(manifest) is None
+    assert kube.all(KSERVE, "InferenceService", namespace) == []
+
+
+def test_a_service_with_the_old_name_can_be_updated_on_0_16(roll, kube, kserve, namespace):
+    kserve.become("0.16.0")
+    roll("knative")
+    manifest = rendered(spec_of(), "knative", namespace, image="pretend.invalid/ready:2")
+    with pytest.raises(InferstackError, match="cannot be changed"):
+        kube.apply(manifest, dry_run=True)
+    manifest["metadata"]["annotations"][MODE_ANNOTATION] = survey(kube.cluster, namespace, MARK, spec_of()).mode_name
+    kube.apply(manifest, dry_run=True)
+
+
+def test_a_host_name_that_is_too_long_is_refused_and_ends_a_wait(kube, kserve, namespace):
+    longest = 63 - len(f"-predictor-{namespace}")
+    assert survey(kube.cluster, namespace, None, spec_of(mode="standard", name="a" * longest)).mode == "standard"
+    long_namespace, spec = f"{namespace}-x", spec_of(mode="standard", name="a" * longest)
+    kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": long_namespace}})
+    with pytest.raises(InferstackError, match=r"Shorten name or kserve\.namespace by 2"):
+        survey(kube.cluster, long_namespace, None, spec)
+
+    made = kube.apply(manifest := rendered(spec, "standard", long_namespace))
+    options = {"revision": revision_of(manifest["spec"]), "mode": "standard", "minReplicas": 1}
+    watch = InferenceServiceWatch(kube.cluster, long_namespace, spec.name, options, Probe("llama3"))
+    watch.error_seconds = 1
+    try:
+        with pytest.raises(InferstackError, match="keeps failing: failed creating host name"):
+            wait(watch, 80, print)
+    finally:
+        kube.remove(made)
+
+
+def test_an_ingress_needs_no_class_where_traefik_may_take_it(kube, kserve, namespace, request):
+    domain = {"expose.domain": "llm.example.com"}
+    assert survey(kube.cluster, namespace, None, spec_of("civo", **domain))
+    traefik = {"metadata": {"name": "not-the-default"}, "spec": {"controller": "traefik.io/ingress-controller"}}
+    made = kube.apply({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", **traefik})
+    request.addfinalizer(lambda: kube.remove(made))
+    assert survey(kube.cluster, namespace, None, spec_of(**domain))
+
+
+def test_the_clusters_one_name_is_not_taken_from_another_ingress(kube, kserve, namespace):
+    spec, host = spec_of("civo", **{"expose.public": True}), "cluster.k8s.civo.invalid"
+    other = {"metadata": {"name": "shop", "namespace": namespace}, "spec": {"rules": [{"host": host}]}}
+    kube.apply({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", **other})
+    with pytest.raises(InferstackError, match=f"Ingress {namespace}/shop has the cluster's one name"):
+        survey(kube.cluster, namespace, None, spec, host)
+    assert survey(kube.cluster, namespace, None, spec, f"other.{host}")
 
 
 @pytest.mark.parametrize("version", ["0.15.2", "0.20.0"])

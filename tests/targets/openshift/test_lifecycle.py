@@ -38,7 +38,9 @@ def status_with(outputs, key):
     ).status_code
 
 
-def test_up_update_failed_update_pause_and_destroy(tmp_path, kube, namespace, lab_environment, openshift):
+def test_up_update_failed_update_pause_and_destroy(
+    tmp_path, kube, kubelet, namespace, lab_environment, openshift, monkeypatch
+):
     project = Project(tmp_path, NAME, lab_environment | {"HF_HUB_OFFLINE": "1"})
     project.configure({"openshift.namespace": namespace})
 
@@ -56,7 +58,8 @@ def test_up_update_failed_update_pause_and_destroy(tmp_path, kube, namespace, la
     outside, openshift.gateway = openshift.gateway, "https://gateway.openshift-ingress.svc.cluster.local"
     project.configure({"minReplicas": 2, "context": 4096, "openshift.tokenName": "second"})
     project.set_secret("hfToken", HUB_TOKEN)
-    assert "The gateway was not tried" in project.up()
+    monkeypatch.setattr(kubelet, "probe_says", "python3: not found")
+    assert "was not tried: the probe pod gave no result" in project.up()
     second, spec = project.outputs(), kube.find(API, KIND, namespace, NAME)["spec"]
     assert (spec["replicas"], spec["router"]["scheduler"], len(openshift.asked_in_pod)) == (2, {}, 1)
     (listed,) = kube.find("v1", "ServiceAccount", namespace, spec["template"]["serviceAccountName"])["secrets"]
@@ -83,6 +86,14 @@ def test_up_update_failed_update_pause_and_destroy(tmp_path, kube, namespace, la
         assert kube.all(*kind, namespace) == []
     stored = project.stored_text()
     assert not any(secret in stored for secret in (first["apiKey"], second["apiKey"], HUB_TOKEN))
+
+
+def test_it_comes_up_where_the_pods_have_no_tls(tmp_path, namespace, lab_environment, openshift):
+    openshift.tls, openshift.gateway = False, "http://gateway.openshift-ingress.svc.cluster.local"
+    project = Project(tmp_path, NAME, lab_environment | {"HF_HUB_OFFLINE": "1"})
+    project.configure({"openshift.namespace": namespace, "openshift.timeoutMinutes": 1})
+    assert "not tried" not in project.up()
+    assert_commands_work(project, chat=False)
 
 
 @pytest.mark.parametrize("version", ["v1alpha1", "v1alpha2"])

@@ -9,11 +9,11 @@ from inferstack.cluster.waiting import wait
 from inferstack.errors import InferstackError
 from inferstack.probe import Probe
 from inferstack.targets.rbln.operations import RblnOperations
-from inferstack.targets.rbln.ray_service import network_policy
-from inferstack.targets.rbln.survey import restart_mark, survey
+from inferstack.targets.rbln.ray_service import network_policy, service_template
+from inferstack.targets.rbln.survey import restart_mark, survey, token_choice
 from inferstack.targets.rbln.watch import RayServiceWatch
 from inferstack.targets.rbln.workload import Image
-from tests.lab.kuberay import API, BROKEN, CRD, KIND
+from tests.lab.kuberay import API, BROKEN, CRD, KIND, crd_with_token
 from tests.lab.processes import until
 from tests.support.cli import assert_commands_work
 from tests.support.cluster_stacks import RBLN_IMAGE, rbln_site
@@ -167,3 +167,23 @@ def test_the_manifests_pass_strict_validation(kube, namespace, settings):
     manifests = (rbln_service(workload, image), rbln_job(workload, image, "token"), network_policy(workload))
     for manifest in (*manifests, workload.claim()):
         assert applied(kube, namespace, manifest, dry_run=True)["kind"] == manifest["kind"]
+
+
+def test_the_token_is_on_wherever_kuberay_knows_it(kube, namespace, request):
+    def choice(wanted, template=None):
+        workload = rbln_workload({"rbln.rayToken": wanted})
+        return token_choice(kube.cluster, namespace, workload, template or service_template(workload))
+
+    token, warning = choice("auto")
+    assert (token, "1.5.1" in warning, choice(False)) == (False, True, (False, None))
+    with pytest.raises(InferstackError, match=r"rayToken: needs KubeRay 1\.5\.1"):
+        choice(True)
+
+    request.addfinalizer(lambda: kube.install_crds(CRD))
+    kube.install_crds(crd_with_token())
+    until(lambda: choice("auto") == (True, None), "the new schema", 30)
+    manifest = rbln_service(rbln_workload(), IMAGE, token=True)
+    kube.apply({**manifest, "metadata": {**manifest["metadata"], "namespace": namespace}}, dry_run=True)
+    # A launch from before the token stays as it is.
+    inherited = rbln_service(rbln_workload(), IMAGE, token=False)["spec"]
+    assert (choice("auto", inherited)[0], choice(True, inherited)) == (False, (True, None))

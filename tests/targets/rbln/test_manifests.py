@@ -69,7 +69,7 @@ def test_only_the_model_port_is_open_to_other_pods():
 
 @pytest.mark.parametrize(("wanted", "mode"), [(False, "disabled"), (True, "token")])
 def test_kuberay_and_every_ray_process_agree_on_the_token(wanted, mode):
-    cluster = service({"rbln.rayToken": wanted})["spec"]["rayClusterConfig"]
+    cluster = rbln_service(rbln_workload(), IMAGE, wanted)["spec"]["rayClusterConfig"]
     groups = (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])
     for process in (cluster["autoscalerOptions"], *(group["template"]["spec"]["containers"][0] for group in groups)):
         assert {"name": "RAY_AUTH_MODE", "value": mode} in process["env"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from inferstack.contract.abilities import Bills
+from inferstack.contract.abilities import Bills, Settles
 from inferstack.contract.account import Account
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
@@ -11,7 +11,9 @@ from inferstack.errors import Problem
 from inferstack.inference_service.target import ServiceTarget
 from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import PriceList, Terms
+from inferstack.records import Json
 from inferstack.spec import Spec
+from inferstack.targets.civo import choice
 from inferstack.targets.civo.hardware import HARDWARE, PRICES
 from inferstack.targets.civo.rules import check, consequences
 from inferstack.targets.civo.settings import CivoSettings
@@ -20,13 +22,23 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class CivoTarget(ServiceTarget, Bills):
+class CivoTarget(ServiceTarget, Bills, Settles):
     name = "civo"
     settings = CivoSettings
     released = "the node pool"
+    keyless_advice = "Remove it, or remove civo.expose.domain and set civo.expose.public to false"
 
     def check(self, spec: Spec) -> Iterable[Problem]:
         return check(spec)
+
+    def question(self, spec: Spec) -> Json | None:
+        return choice.question_of(spec)
+
+    def answer(self, question: Json, deployed: Spec | None, earlier: Json | None) -> Json:
+        return choice.answer_to(question, deployed, earlier)
+
+    def settled(self, spec: Spec, answer: Json) -> Spec:
+        return choice.settled(spec, answer)
 
     def terms(self, spec: Spec) -> Terms:
         block = spec.block_as(CivoSettings)

@@ -14,6 +14,8 @@ Item = dict[str, Any]
 CLUSTERS = "/v2/kubernetes/clusters"
 FIREWALLS = "/v2/firewalls"
 NETWORKS = "/v2/networks"
+VOLUMES = "/v2/volumes"
+LOAD_BALANCERS = "/v2/loadbalancers"
 TOKEN_NEED = "CIVO_TOKEN is not set, and ~/.civo.json has no current key. Export an API key from Civo's dashboard."
 _ADVICE = dict.fromkeys((401, 403), "Check CIVO_TOKEN.")
 

@@ -7,19 +7,23 @@ import pulumi_civo as civo
 from pulumi import dynamic
 
 from inferstack.cluster.connection import Connection, if_known, plainly, unknown
+from inferstack.cluster.gate import Gate
 from inferstack.cluster.image import serving_image
 from inferstack.cluster.placed import Placed, depending_on
 from inferstack.contract.deployment import Deployment, Served
-from inferstack.errors import InferstackError
 from inferstack.inference_service.component import InferenceService, Placement, ask_for, needs, surveyed
 from inferstack.inference_service.kinds import INFERENCE_SERVICES
-from inferstack.inference_service.manifests import Site
+from inferstack.inference_service.manifests import Site, cache_claim_prefix
+from inferstack.inference_service.survey import long_name_problems
 from inferstack.resources.account import CloudAccount
-from inferstack.targets.civo.api import TOKEN_NEED, Civo, Item, find_token
-from inferstack.targets.civo.marks import owner_of, pool_labels
-from inferstack.targets.civo.own_cluster import create_cluster, install_kserve
+from inferstack.spec import Spec
+from inferstack.targets.civo.api import TOKEN_NEED, find_token
+from inferstack.targets.civo.marks import pool_labels
+from inferstack.targets.civo.own_cluster import TEARDOWN, create_cluster, install_kserve
 from inferstack.targets.civo.pools import PoolRecord, StraysRecord
+from inferstack.targets.civo.rules import own_cluster_problems
 from inferstack.targets.civo.settings import CivoSettings
+from inferstack.targets.civo.survey import existing_cluster, survey_found, survey_own
 
 
 class KeptPool(dynamic.Resource, module="inferstack", name="KeptPool"):
@@ -33,9 +37,12 @@ class StrayPools(dynamic.Resource, module="inferstack", name="StrayPools"):
 def deploy(deployment: Deployment) -> Served:
     spec, block = deployment.spec, deployment.spec.block_as(CivoSettings)
     blind = pulumi.runtime.is_dry_run() and not find_token()
-    ask_for([*([] if blind or find_token() else [TOKEN_NEED]), *_own_needs(block), *needs(deployment)])
+    ask_for([*([] if blind or find_token() else [TOKEN_NEED]), *_own_needs(spec), *needs(deployment)])
     if blind:
-        unchecked = "the cluster, the pool, and whether the model answers. Civo's resources may show as changed"
+        unchecked = (
+            "whether the cluster exists, the quota, the pool, and whether the model answers. "
+            "Civo's resources may show as changed"
+        )
         pulumi.log.warn(f"{TOKEN_NEED} `pulumi up` needs it. Not checked: {unchecked}.", deployment.opts.parent)
     _warn_of_idle_cost(deployment, block)
     account = CloudAccount(deployment)
@@ -49,24 +56,29 @@ def deploy(deployment: Deployment) -> Served:
     namespace = block.namespace or "default"
 
     cluster_id: pulumi.Input[str]
+    host: pulumi.Input[str]
     after: list[pulumi.Resource | Placed] = []
     if block.create:
-        checked = if_known(deployment.id).apply(
-            plainly(lambda mark: None if blind else _check_name_and_size(block, mark))
-        )
+        checked = if_known(deployment.id).apply(plainly(lambda mark: None if blind else survey_own(deployment, mark)))
         cluster = create_cluster(replace(deployment, id=checked.apply(lambda _: deployment.id)), prefix, opts)
-        cluster_id = cluster.id
+        cluster_id, host = cluster.id, cluster.dns_entry
         connection = Connection(deployment, INFERENCE_SERVICES, cluster.kubeconfig, None, namespace, cluster_id, blind)
         after = install_kserve(deployment, prefix, cluster, connection)
         site = pulumi.Output.from_input(Site(namespace, "standard", "Standard"))
     else:
-        found = {"id": unknown(), "kubeconfig": unknown()} if blind else _existing_cluster(block)
-        cluster_id = found["id"]
+        found = {key: unknown() for key in ("id", "kubeconfig", "dns_entry")} if blind else existing_cluster(block)
+        cluster_id, host = found["id"], found.get("dns_entry", "")
+        if block.cache_gb:
+            deployment = _releasing_volumes(deployment, prefix, cluster_id, namespace, blind)
         connection = Connection(deployment, INFERENCE_SERVICES, found["kubeconfig"], None, namespace, cluster_id, blind)
-        checked = if_known(deployment.id).apply(plainly(lambda mark: _check_not_ours(found, mark)))
-        site = checked.apply(lambda _: surveyed(deployment, connection))
+        checked = if_known(deployment.id).apply(
+            plainly(lambda mark: None if blind else survey_found(deployment, found, mark))
+        )
+        site = checked.apply(lambda _: surveyed(deployment, connection, host if isinstance(host, str) else None))
 
-    service = InferenceService(deployment, connection, site, after)
+    service = InferenceService(
+        deployment, connection, site, after, host if block.exposed_by == "expose.public" else None
+    )
     in_region = {"deployment_id": deployment.id, "region": block.region, "owner": account.owner}
     spared: list[pulumi.Input[str]] = list((deployment.former or {}).get("ids", ()))
     if spec.paused:
@@ -99,8 +111,26 @@ def deploy(deployment: Deployment) -> Served:
     return replace(served, locator={**service.locator(), "region": block.region, "clusterId": cluster_id})
 
 
-def _own_needs(block: CivoSettings) -> list[str]:
-    found = []
+def _releasing_volumes(
+    deployment: Deployment, prefix: str, cluster_id: pulumi.Input[str], namespace: str, blind: bool
+) -> Deployment:
+    """All that is placed with it is deleted before the gate, which then sees to the claims' volumes."""
+    spec = deployment.spec
+    arguments = {
+        "region": spec.block_as(CivoSettings).region,
+        "cluster_id": cluster_id,
+        "namespace": namespace,
+        "claim_prefix": cache_claim_prefix(spec),
+    }
+    ignoring = deployment.opts.merge(pulumi.ResourceOptions(ignore_changes=["arguments"] if blind else None))
+    gate = Gate(replace(deployment, opts=ignoring), f"{prefix}-cache-gone", f"{TEARDOWN}:release_claims", arguments)
+    return replace(deployment, opts=deployment.opts.merge(pulumi.ResourceOptions(depends_on=[gate])))
+
+
+def _own_needs(spec: Spec) -> list[str]:
+    block, found = spec.block_as(CivoSettings), []
+    if block.create:
+        found += [*map(str, own_cluster_problems(spec)), *long_name_problems(spec, block.namespace or "default")]
     if not block.cluster and not block.create:
         found.append("civo.cluster: is needed. Name a cluster that runs KServe, or set civo.create to true.")
     provider_region = pulumi.Config("civo").get("region")
@@ -118,42 +148,3 @@ def _warn_of_idle_cost(deployment: Deployment, block: CivoSettings) -> None:
     else:
         return
     pulumi.log.warn(text, deployment.opts.parent)
-
-
-def _existing_cluster(block: CivoSettings) -> Item:
-    api = Civo(block.region)
-    cluster = api.cluster_named(block.cluster or "")
-    if cluster is None:
-        names = ", ".join(item["name"] for item in api.clusters()) or "none"
-        raise InferstackError(
-            f"civo.cluster: {block.cluster} is not a cluster in {block.region}, which has: {names}. "
-            "Use the exact name, set civo.region, or set civo.create to true. If it was there before, CIVO_TOKEN may "
-            "be another account's."
-        )
-    if not cluster.get("kubeconfig"):
-        raise InferstackError(f"civo.cluster: {block.cluster} is {cluster.get('status')}. Try again when it is ACTIVE.")
-    return cluster
-
-
-def _check_not_ours(cluster: Item, deployment_id: str | None) -> None:
-    if deployment_id and owner_of(cluster) == deployment_id:
-        raise InferstackError(
-            f"civo.create: is off, but this stack made cluster {cluster['name']}, and would now delete it from under "
-            "the model. Set it back to true."
-        )
-
-
-def _check_name_and_size(block: CivoSettings, deployment_id: str | None) -> None:
-    for cluster in Civo(block.region).clusters():
-        if deployment_id and owner_of(cluster) == deployment_id:
-            sizes = [pool["size"] for pool in cluster.get("pools") or () if not pool.get("labels")]
-            if sizes and block.system_size not in sizes:
-                raise InferstackError(
-                    f"civo.systemSize: {block.system_size} cannot be given to a cluster that exists. "
-                    f"Set it back to {sizes[0]}, or run `pulumi destroy` first."
-                )
-        elif cluster["name"] == block.cluster:
-            raise InferstackError(
-                f"civo.cluster: {block.cluster} exists in {block.region}, and this stack did not make it. "
-                "Remove civo.create to deploy into it, or choose another name."
-            )

@@ -12,7 +12,7 @@ _FAMILIES = {
     "g4m": {"small": (2, 16), "medium": (4, 32), "large": (8, 64), "xlarge": (16, 128)},
 }
 # Cores and GiB.
-_SIZES = {f"{family}.kube.{size}": node for family, sizes in _FAMILIES.items() for size, node in sizes.items()}
+SIZES = {f"{family}.kube.{size}": node for family, sizes in _FAMILIES.items() for size, node in sizes.items()}
 
 
 def _after_reserve(amount: float, bands: tuple[tuple[float, float], ...]) -> float:
@@ -36,8 +36,8 @@ def _node(name: str, cpus: int, gib: int) -> Device:
     )
 
 
-HARDWARE = Hardware(tuple(_node(name, cpus, gib) for name, (cpus, gib) in _SIZES.items()))
+HARDWARE = Hardware(tuple(_node(name, cpus, gib) for name, (cpus, gib) in SIZES.items()))
 # Only the standard family's price is known, by the gigabyte.
 PRICES = PriceList(
-    {name: Price(round(0.00744 * gib, 5), "2026-10-23") for name, (_, gib) in _SIZES.items() if name.startswith("g4s.")}
+    {name: Price(round(0.00744 * gib, 5), "2026-10-23") for name, (_, gib) in SIZES.items() if name.startswith("g4s.")}
 )

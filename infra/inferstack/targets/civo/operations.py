@@ -3,14 +3,18 @@
 from functools import cached_property
 
 from inferstack.cluster.access import Access, find_access
-from inferstack.cluster.client import Cluster
+from inferstack.cluster.client import CLAIMS, Cluster
+from inferstack.cluster.names import DEPLOYMENT_LABEL
 from inferstack.contract.operations import Marked
 from inferstack.errors import InferstackError
+from inferstack.inference_service.kinds import INFERENCE_SERVICES
+from inferstack.inference_service.manifests import cache_claim_in
 from inferstack.inference_service.operations import ServiceOperations
-from inferstack.targets.civo.api import CLUSTERS, NETWORKS, Civo, Item
+from inferstack.targets.civo.api import CLUSTERS, NETWORKS, VOLUMES, Civo, Item
 from inferstack.targets.civo.hardware import PRICES
 from inferstack.targets.civo.marks import marked_pools, owner_in, owner_of
-from inferstack.targets.civo.teardown import sweep
+from inferstack.targets.civo.teardown import delete_volumes, delete_when_free, sweep
+from inferstack.targets.civo.volumes import PERSISTENT_VOLUMES, civo_id, marked_volumes
 
 
 class CivoOperations(ServiceOperations):
@@ -34,7 +38,7 @@ class CivoOperations(ServiceOperations):
                 name = f"{pool['count']} x {pool['size']} in {cluster['name']}"
                 created = min(filter(None, (it.get("created_at") for it in pool.get("instances") or ())), default=None)
                 found.append(Marked("node pool", pool["id"], name, owner, _usd_per_hour([pool]), created))
-        return found
+        return [*found, *self._volumes]
 
     def leftovers(self) -> set[str]:
         return {
@@ -46,7 +50,9 @@ class CivoOperations(ServiceOperations):
             sweep(deployment_id, {"region": civo.region})
         # A lost deployment in a cluster that it had found leaves its objects there.
         for _, cluster in self._clusters:
-            if owner_of(cluster) != deployment_id and any(it == deployment_id for _, it in marked_pools(cluster)):
+            owners = {owner for _, owner in marked_pools(cluster)}
+            owners |= {it.deployment_id for it, (_, home) in self._volumes.items() if home is cluster}
+            if owner_of(cluster) != deployment_id and deployment_id in owners:
                 inside = ServiceOperations({})
                 inside.cluster = Cluster(find_access(cluster["kubeconfig"]))
                 for item in (it for it in inside.marked() if it.deployment_id == deployment_id):
@@ -54,11 +60,61 @@ class CivoOperations(ServiceOperations):
                 inside.remove_leftovers(deployment_id)
 
     def remove(self, item: Marked) -> None:
+        if item.kind == "volume":
+            self._remove_volume(item)
         for civo, cluster in self._clusters:
             if item.kind == "cluster" and cluster["id"] == item.id:
                 civo.delete(f"{CLUSTERS}/{item.id}")
             elif item.kind == "node pool" and any(pool["id"] == item.id for pool, _ in marked_pools(cluster)):
                 civo.delete(f"{CLUSTERS}/{cluster['id']}/pools/{item.id}")
+
+    def _remove_volume(self, item: Marked) -> None:
+        civo, home = self._volumes[item]
+        if home is None:
+            delete_when_free(civo, f"{VOLUMES}/{item.id}")
+            return
+        cluster, (namespace, _, claim) = Cluster(find_access(home["kubeconfig"])), str(item.holder).partition("/")
+        volumes = [it for it in cluster.items(PERSISTENT_VOLUMES) if civo_id(it) == item.id]
+        # A claim outlasts the pods that mount it.
+        for service in cluster.items(INFERENCE_SERVICES, namespace, f"{DEPLOYMENT_LABEL}={item.deployment_id}"):
+            if cache_claim_in(service) == claim:
+                cluster.delete(INFERENCE_SERVICES, namespace, service["metadata"]["name"])
+        cluster.delete(CLAIMS, namespace, claim)
+        delete_volumes(civo, cluster, volumes)
+
+    @cached_property
+    def _volumes(self) -> dict[Marked, tuple[Civo, Item | None]]:
+        """Each with the cluster that holds its claim, where a claim tells its owner."""
+        found: dict[Marked, tuple[Civo, Item | None]] = {}
+        clusters = {cluster["id"]: cluster for _, cluster in self._clusters}
+        for civo in self._regions:
+            volumes = [it for it in civo.get(VOLUMES) or () if it.get("cluster_id")]
+            networks = {it["id"]: owner_in(it.get("label")) for it in civo.get(NETWORKS) or ()} if volumes else {}
+            homes = {it["cluster_id"] for it in volumes} & clusters.keys()
+            claims = {it: claim for home in homes for it, claim in self._claims_in(clusters[home]).items()}
+            for volume in volumes:
+                home = clusters.get(volume["cluster_id"])
+                maker = owner_of(home) if home else networks.get(volume.get("network_id"))
+                holder, owner = claims.get(volume["id"], (None, maker))
+                if owner == maker:
+                    holder, home = volume["cluster_id"], None
+                if owner:
+                    name = f"{volume.get('size_gb')} GB, {volume.get('name')}"
+                    found[Marked("volume", volume["id"], name, owner, None, volume.get("created_at"), holder)] = (
+                        civo,
+                        home,
+                    )
+        return found
+
+    def _claims_in(self, cluster: Item) -> dict[str, tuple[str | None, str | None]]:
+        if not cluster.get("kubeconfig"):
+            return {}
+        try:
+            marked = marked_volumes(Cluster(find_access(cluster["kubeconfig"])))
+            return {volume_id: (claim, owner) for volume_id, claim, owner in marked}
+        except InferstackError as error:
+            self.notes.append(f"The claims in cluster {cluster['name']} were not searched. {error}")
+            return {}
 
     @cached_property
     def _regions(self) -> list[Civo]:

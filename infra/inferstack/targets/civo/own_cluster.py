@@ -16,7 +16,7 @@ from inferstack.targets.civo.marks import mark
 from inferstack.targets.civo.settings import CivoSettings
 
 _ANYWHERE = ["0.0.0.0/0"]
-_TEARDOWN = "inferstack.targets.civo.teardown"
+TEARDOWN = "inferstack.targets.civo.teardown"
 _KSERVE_CHARTS = "oci://ghcr.io/kserve/charts"
 
 
@@ -55,8 +55,10 @@ def create_cluster(deployment: Deployment, prefix: str, opts: pulumi.ResourceOpt
     network = civo.Network(f"{prefix}-network", label=name, opts=opts)
     open_ports = {"6443": list(block.allow_from)}
     if block.expose.domain:
-        # Let's Encrypt checks the domain on port 80.
-        open_ports |= {"80": _ANYWHERE, "443": _ANYWHERE}
+        # Let's Encrypt checks the domain there.
+        open_ports["80"] = _ANYWHERE
+    if block.exposed_by:
+        open_ports["443"] = _ANYWHERE
     firewall = civo.Firewall(
         f"{prefix}-firewall",
         name=name,
@@ -78,7 +80,7 @@ def create_cluster(deployment: Deployment, prefix: str, opts: pulumi.ResourceOpt
         opts=opts,
     )
     arguments: dict[str, pulumi.Input[str]] = {"region": block.region, "firewall_id": firewall.id}
-    gate = Gate(deployment, f"{prefix}-firewall-free", f"{_TEARDOWN}:release_firewall", arguments)
+    gate = Gate(deployment, f"{prefix}-firewall-free", f"{TEARDOWN}:release_firewall", arguments)
     return civo.KubernetesCluster(
         f"{prefix}-cluster",
         name=block.cluster or name,
@@ -88,7 +90,9 @@ def create_cluster(deployment: Deployment, prefix: str, opts: pulumi.ResourceOpt
         pools=civo.KubernetesClusterPoolsArgs(size=block.system_size, node_count=1),
         tags=name,
         write_kubeconfig=True,
-        opts=opts.merge(pulumi.ResourceOptions(depends_on=[gate])),
+        # Unlike Civo's CLI, the provider asks for none by default. It refuses a later change.
+        applications="traefik2-nodeport,metrics-server",
+        opts=opts.merge(pulumi.ResourceOptions(depends_on=[gate], ignore_changes=["applications"])),
     )
 
 
@@ -99,7 +103,7 @@ def install_kserve(
     block = deployment.spec.block_as(CivoSettings)
     arguments: dict[str, pulumi.Input[str]] = {"region": block.region, "cluster_id": cluster.id}
     ready: list[pulumi.Resource | Placed] = [
-        Gate(deployment, f"{prefix}-volumes-gone", f"{_TEARDOWN}:await_volumes", arguments)
+        Gate(deployment, f"{prefix}-volumes-gone", f"{TEARDOWN}:await_volumes", arguments)
     ]
     for chart in _CHARTS:
         repository = (block.chart_mirror or chart.repository).rstrip("/")

@@ -18,7 +18,12 @@ def check(spec: Spec) -> Iterator[Problem]:
         for field, key in _ONLY_WITH_CREATE.items():
             if field in block.model_fields_set:
                 yield Problem(f"civo.{key}", None, "is for a cluster that the stack creates", "Remove it")
-        return
+    elif block.create is True:
+        yield from own_cluster_problems(spec)
+
+
+def own_cluster_problems(spec: Spec) -> Iterator[Problem]:
+    block = spec.block_as(CivoSettings)
     reason = "needs Knative, and a cluster made by civo.create has none"
     if block.mode == "knative":
         yield Problem("civo.mode", block.mode, reason, "Remove it")
@@ -32,9 +37,10 @@ def check(spec: Spec) -> Iterator[Problem]:
 def consequences(old: Planned, new: Planned) -> list[str]:
     before, after = (it.spec.block_as(CivoSettings) for it in (old, new))
     found = rules.consequences(old, new)
-    renamed = before.cluster != after.cluster and not after.create
-    if renamed or (before.region, before.create) != (after.region, after.create):
-        return ["cluster deleted" if before.create else "moves to another cluster", "downtime"]
+    renamed = before.cluster != after.cluster and True not in (before.create, after.create)
+    if renamed or before.region != after.region or {before.create, after.create} == {True, False}:
+        fates = {True: "cluster deleted", "auto": "moves to another cluster, and one that it made is deleted"}
+        return [fates.get(before.create, "moves to another cluster"), "downtime"]
     if new.spec.paused:
         return found if old.spec.paused else ["node pool removed", *found]
     resized = (old.plan.provider_id, old.spec.max_replicas) != (new.plan.provider_id, new.spec.max_replicas)

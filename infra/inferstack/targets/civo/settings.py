@@ -1,14 +1,14 @@
 """The `civo` block: all of an InferenceService's settings, and the cluster that it goes on."""
 
 import ipaddress
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from inferstack.cluster.settings import matching
 from inferstack.errors import Mistake
-from inferstack.inference_service.settings import ServiceSettings
-from inferstack.values import Flag, ForPlan, NoEffect, Text, parse_names, parse_text
+from inferstack.inference_service.settings import ExposeSettings, ServiceSettings
+from inferstack.values import FlagOrAuto, ForGateway, ForPlan, NoEffect, Text, parse_names, parse_text
 
 
 def _region(value: object) -> str:
@@ -35,11 +35,32 @@ def _networks(value: object) -> tuple[str, ...]:
 _cluster = matching(r"[A-Za-z0-9][\w.-]{0,62}", "is not a cluster's name", "Use up to 63 characters and no spaces")
 
 
+class CivoExposeSettings(ExposeSettings):
+    # `auto` is on for a cluster that the stack makes.
+    public: ForGateway[FlagOrAuto] = False
+
+
 class CivoSettings(ServiceSettings):
+    # Civo's Traefik may have no IngressClass.
+    needs_ingress_class: ClassVar[bool] = False
+
+    expose: ForGateway[CivoExposeSettings] = Field(default_factory=CivoExposeSettings)
     cluster: NoEffect[Annotated[str, BeforeValidator(_cluster)] | None] = None
     region: NoEffect[Annotated[str, BeforeValidator(_region)]] = "LON1"
-    create: ForPlan[Flag] = False
+    # Until an account has settled `auto`, it counts as true: that is the dearer and the more open case.
+    create: ForPlan[FlagOrAuto] = False
     # The rest is for a cluster that the stack creates.
     system_size: ForPlan[Annotated[str, BeforeValidator(_size)]] = "g4s.kube.medium"
     allow_from: NoEffect[Annotated[tuple[str, ...], BeforeValidator(_networks)]] = ("0.0.0.0/0",)
     chart_mirror: NoEffect[Text | None] = None
+
+    @property
+    def exposed_by(self) -> str | None:
+        is_public = self.create if self.expose.public == "auto" else self.expose.public
+        return super().exposed_by or ("expose.public" if is_public else None)
+
+    @property
+    def is_surely_exposed(self) -> bool:
+        return super().is_surely_exposed and (
+            bool(self.expose.domain) or self.expose.public is True or self.create is True
+        )

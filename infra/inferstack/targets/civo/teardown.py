@@ -1,63 +1,115 @@
 """What `destroy` needs beyond the provider. Users' state names these functions, so none may move."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 
-from inferstack.cluster.access import find_access
-from inferstack.cluster.client import Cluster, Kind
-from inferstack.cluster.names import dig
+from inferstack.cluster.client import Cluster
+from inferstack.cluster.diagnosis import is_leaving
+from inferstack.cluster.names import Manifest
 from inferstack.errors import InferstackError
-from inferstack.targets.civo.api import CLUSTERS, FIREWALLS, NETWORKS, Civo, CivoError
+from inferstack.targets.civo.api import CLUSTERS, FIREWALLS, LOAD_BALANCERS, NETWORKS, VOLUMES, Civo, CivoError
 from inferstack.targets.civo.marks import mark, marked_pools, owner_of
+from inferstack.targets.civo.volumes import (
+    PERSISTENT_VOLUMES,
+    civo_id,
+    claim_name,
+    claim_of,
+    is_retained,
+    made_by_clusters,
+    opened,
+)
 
 PATIENCE_SECONDS = 600
-_VOLUMES = Kind("v1", "persistentvolumes")
+# How long the cluster's own driver gets to delete a volume.
+DRIVER_SECONDS = 90
+# Those that this run deletes. The gate that comes after a cluster was made before it, and never knew its id.
+_ending_clusters: set[str] = set()
 
 
 def await_volumes(region: str, cluster_id: str) -> None:
-    """A claim is gone at once and its volume later, but only while the cluster lives. Else it bills for ever."""
-    found = Civo(region).get(f"{CLUSTERS}/{cluster_id}")
-    if not found or not found.get("kubeconfig"):
+    """Comes just before the cluster's deletion."""
+    _ending_clusters.add(cluster_id)
+    if (cluster := opened(Civo(region), cluster_id)) is None:
         return
-    cluster = Cluster(find_access(found["kubeconfig"]))
+    volumes = cluster.items(PERSISTENT_VOLUMES)
+    if kept := [it["metadata"]["name"] for it in volumes if civo_id(it) and is_retained(it) and not _is_cache(it)]:
+        raise InferstackError(
+            f"The cluster STILL BILLS: its volume {', '.join(kept)} is marked to be retained, and would be deleted "
+            "with it. Copy the data, set the volume's persistentVolumeReclaimPolicy to Delete, and run "
+            "`pulumi destroy` again."
+        )
+    _await_driver(cluster, [it for it in volumes if claim_of(cluster, it) is None])
 
-    def still_there() -> str | None:
-        names = [volume["metadata"]["name"] for volume in cluster.items(_VOLUMES) if _is_going(cluster, volume)]
-        return f"Civo has not yet deleted volume {', '.join(names)}." if names else None
 
-    _until_clear(still_there)
+def release_claims(region: str, cluster_id: str, namespace: str, claim_prefix: str) -> None:
+    """In a cluster that stays, a storage class may retain a deleted claim's volume, and a driver may be stuck."""
+    civo = Civo(region)
+    if (cluster := opened(civo, cluster_id)) is None:
+        return
+    listed = (it for it in cluster.items(PERSISTENT_VOLUMES) if _is_cache(it, f"{namespace}/{claim_prefix}"))
+    delete_volumes(civo, cluster, [it for it in listed if not (claim := claim_of(cluster, it)) or is_leaving(claim)])
 
 
-def _is_going(cluster: Cluster, volume: Mapping[str, object]) -> bool:
-    claim = dig(volume, "spec", "claimRef")
-    if not claim or dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Delete":
-        return False
-    return cluster.get(Kind("v1", "persistentvolumeclaims"), claim["namespace"], claim["name"]) is None
+def delete_volumes(civo: Civo, cluster: Cluster, volumes: list[Manifest]) -> None:
+    """Their claims have been deleted."""
+    _await_driver(cluster, volumes)
+    for volume in volumes:
+        if volume_id := civo_id(volume):
+            delete_when_free(civo, f"{VOLUMES}/{volume_id}")
+            cluster.delete(PERSISTENT_VOLUMES, None, volume["metadata"]["name"])
 
 
 def release_firewall(region: str, firewall_id: str) -> None:
     """It stays in use for a while after its cluster has gone, and the provider gives up at the first refusal."""
-    _delete_when_free(Civo(region), f"{FIREWALLS}/{firewall_id}")
+    civo, path = Civo(region), f"{FIREWALLS}/{firewall_id}"
+    network_id = next((it.get("network_id") for it in civo.get(FIREWALLS) or () if it["id"] == firewall_id), None)
+    _empty_network(civo, network_id, _ending_clusters)
+    delete_when_free(civo, path)
 
 
 def sweep(deployment_id: str, scope: Mapping[str, str]) -> None:
     """Removes what an interrupted `up` made and the state never heard of."""
-    civo = Civo(scope["region"])
+    civo, ended = Civo(scope["region"]), set()
     for cluster in civo.clusters():
         path = f"{CLUSTERS}/{cluster['id']}"
         if owner_of(cluster) == deployment_id:
             civo.delete(path)
+            ended.add(cluster["id"])
             continue
         for pool, owner in marked_pools(cluster):
             if owner == deployment_id:
                 civo.delete(f"{path}/pools/{pool['id']}")
-    for path, key in ((FIREWALLS, "name"), (NETWORKS, "label")):
-        for item in civo.get(path) or ():
-            if item.get(key) == mark(deployment_id):
-                _delete_when_free(civo, f"{path}/{item['id']}")
+    networks = [it["id"] for it in civo.get(NETWORKS) or () if it.get("label") == mark(deployment_id)]
+    if networks or ended:
+        _empty_network(civo, next(iter(networks), None), ended)
+    firewalls = [it["id"] for it in civo.get(FIREWALLS) or () if it.get("name") == mark(deployment_id)]
+    for path in (*(f"{FIREWALLS}/{it}" for it in firewalls), *(f"{NETWORKS}/{it}" for it in networks)):
+        delete_when_free(civo, path)
 
 
-def _delete_when_free(civo: Civo, path: str) -> None:
+def _is_cache(volume: Manifest, prefix: str | None = None) -> bool:
+    """`prefix` is what stands before the digest in the claim's name. Pulumi adds the last part."""
+    start = re.escape(prefix) if prefix else ".+-models-"
+    return re.fullmatch(start + "[0-9a-f]{6}-[0-9a-f]{8}", claim_name(volume)) is not None
+
+
+def _empty_network(civo: Civo, network_id: str | None, cluster_ids: set[str]) -> None:
+    """What a cluster made outlives it, bills, and blocks the network's deletion."""
+    for path in (LOAD_BALANCERS, VOLUMES):
+        for item in made_by_clusters(civo, path, cluster_ids, network_id):
+            delete_when_free(civo, f"{path}/{item['id']}")
+
+
+def _await_driver(cluster: Cluster, volumes: list[Manifest]) -> None:
+    going = {it["metadata"]["name"] for it in volumes if not is_retained(it) and "claimRef" in it["spec"]}
+    deadline = time.monotonic() + DRIVER_SECONDS
+    while going and time.monotonic() < deadline:
+        time.sleep(1)
+        going &= {it["metadata"]["name"] for it in cluster.items(PERSISTENT_VOLUMES)}
+
+
+def delete_when_free(civo: Civo, path: str) -> None:
     def refusal() -> str | None:
         try:
             civo.delete(path)

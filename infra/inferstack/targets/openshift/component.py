@@ -7,9 +7,10 @@ from typing import Any
 import pulumi
 
 from inferstack.cluster.connection import Connection
-from inferstack.cluster.names import selector
+from inferstack.cluster.names import is_internal, selector
 from inferstack.cluster.placed import Placed
 from inferstack.cluster.placing import Placer, token_needs
+from inferstack.cluster.probe_pod import PYTHON, Trial
 from inferstack.contract.deployment import API_KEY, Deployment, Served
 from inferstack.errors import InferstackError
 from inferstack.targets.openshift import manifests
@@ -28,8 +29,10 @@ def deploy(deployment: Deployment) -> Served:
 
     secrets, accounts = _download_credentials(placer)
     listed: pulumi.Output[Any] = pulumi.Output.from_input(secrets)
-    body = pulumi.Output.unsecret(listed).apply(
-        lambda names: manifests.inference_service(spec, deployment.launch, names)["spec"]
+    # Release 3.4 brought both this version and the probe.
+    presets_probe = connection.inspect(lambda cluster, *_: cluster.serves(services("v1alpha2")))
+    body = pulumi.Output.all(pulumi.Output.unsecret(listed), presets_probe).apply(
+        lambda it: manifests.inference_service(spec, deployment.launch, *it)["spec"]
     )
     # The same object, whichever version it is written in.
     versions = [f"kubernetes:{manifests.GROUP}/{version}:{outline['kind']}" for version in ("v1alpha1", "v1alpha2")]
@@ -42,8 +45,9 @@ def deploy(deployment: Deployment) -> Served:
         "minReplicas": spec.min_replicas,
         "apiVersion": block.api_version,
     }
+    pods = selector(manifests.workload_labels(locator["name"]))
     if spec.paused:
-        placer.await_pause(locator["name"], selector(manifests.workload_labels(locator["name"])))
+        placer.await_pause(locator["name"], pods)
         return Served(url=None, api_key=token, locator=locator)
 
     options: dict[str, Any] = {
@@ -57,7 +61,7 @@ def deploy(deployment: Deployment) -> Served:
     seconds = 60 * (block.timeout_minutes or manifests.TIMEOUT_MINUTES * spec.min_replicas)
     ready = placer.await_reply(service, LlmServiceWatch, options, seconds, {} if token is None else {API_KEY: token})
     url = pulumi.Output.unsecret(ready.found).apply(lambda found: _url_with_warnings(deployment, found))
-    return Served(url=url, api_key=token, locator=locator)
+    return Served(url=placer.tried_inside(url, pods, token, Trial(PYTHON)), api_key=token, locator=locator)
 
 
 def _download_credentials(placer: Placer) -> tuple[list[pulumi.Input[str]], list[Placed]]:
@@ -81,7 +85,7 @@ def _client_token(placer: Placer) -> pulumi.Output[str]:
 
 def _url_with_warnings(deployment: Deployment, found: dict[str, str]) -> str:
     url, endpoint = found["url"], deployment.opts.parent
-    if found.get("untried"):
+    if found.get("untried") and not is_internal(url):
         pulumi.log.warn(f"The model answered in its pod. The gateway was not tried: it {found['untried']}.", endpoint)
     if deployment.spec.auth and url.startswith("http:"):
         pulumi.log.warn(f"{url} has no TLS, so the token travels in clear. Give the gateway a certificate.", endpoint)

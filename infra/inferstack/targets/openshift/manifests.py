@@ -64,8 +64,13 @@ def inherit(former: FormerResources) -> Manifest | None:
     return workload
 
 
-def inference_service(spec: Spec, launch: Manifest, download_secrets: Sequence[str] = ()) -> Manifest:
+def inference_service(
+    spec: Spec, launch: Manifest, download_secrets: Sequence[str] = (), presets_probe: bool = False
+) -> Manifest:
+    """`presets_probe`: the platform has a start-up probe to merge ours with, which knows whether TLS is on."""
     block, workload = spec.block_as(OpenShiftSettings), deepcopy(launch)
+    if not presets_probe:
+        workload["template"]["containers"][0]["startupProbe"]["httpGet"]["scheme"] = "HTTPS"
     if download_secrets:
         workload["template"]["serviceAccountName"] = _download_account_name(spec)
     # No label of ours reaches the pods on every release, so a variable tells the new pods from the old.
@@ -136,7 +141,7 @@ def _pod(spec: Spec, facts: ModelFacts, plan: Plan) -> Manifest:
         "name": CONTAINER,
         "env": variables(texts, _outside_template),
         # Given whole, since 3.2 and 3.3 have none and would restart a model that loads for over 150 s.
-        "startupProbe": http_probe(engine.health_route, PORT, 10, failures, "HTTPS"),
+        "startupProbe": http_probe(engine.health_route, PORT, 10, failures),
     }
     fields = pulled_with([block.pull_secret])
     if block.image:

@@ -12,7 +12,6 @@ from inferstack.targets.openshift.survey import services
 class OpenShiftOperations(ClusterOperations):
     container = manifests.CONTAINER
     pod_port = manifests.PORT
-    scheme = "https"
 
     def __init__(self, locator: Mapping[str, Any]) -> None:
         super().__init__(locator)

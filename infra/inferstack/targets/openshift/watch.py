@@ -4,14 +4,14 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
-from urllib.parse import urlsplit
 
 import requests
 
 from inferstack.cluster.client import DEPLOYMENTS, PODS
 from inferstack.cluster.completion import silence_in
 from inferstack.cluster.diagnosis import is_leaving, is_ready
-from inferstack.cluster.names import Manifest, condition, dig, selector
+from inferstack.cluster.names import Manifest, condition, dig, is_internal, selector
+from inferstack.cluster.pod import scheme_of
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
 from inferstack.probe import LISTING, Exposed, NoAnswer, NotYet, Probe
 from inferstack.targets.openshift.manifests import PORT, revision_of, workload_labels
@@ -79,7 +79,7 @@ class LlmServiceWatch(Watch):
 
     def _answer(self, url: str, pod: Manifest) -> Verdict:
         why = "has an address only inside the cluster"
-        if not _is_internal(url):
+        if not is_internal(url):
             try:
                 # The gateway guards every route alike. The keys that inferstack generates never reach it.
                 replace(self.probe, closed_routes=[LISTING], retired=()).prove(url)
@@ -94,7 +94,7 @@ class LlmServiceWatch(Watch):
                 if issubclass(kind, requests.exceptions.SSLError):
                     why = "has a certificate that this machine does not trust (REQUESTS_CA_BUNDLE names one to trust)"
         in_pod = Probe(self.probe.model_name)
-        return silence_in(self.cluster, pod, "https", PORT, in_pod) or Ready({"url": url, "untried": why})
+        return silence_in(self.cluster, pod, scheme_of(pod), PORT, in_pod) or Ready({"url": url, "untried": why})
 
     def _openness(self, url: str) -> Waiting | Failed:
         self._open_since = self._open_since or time.monotonic()
@@ -110,12 +110,8 @@ def _why(found: Manifest) -> str:
     return str(found.get("message") or found.get("reason") or "no status yet").rstrip(".")
 
 
-def _is_internal(url: str) -> bool:
-    return (urlsplit(url).hostname or "").endswith((".svc", ".cluster.local"))
-
-
 def _client_url(service: Manifest) -> str | None:
     """From outside the cluster if there is such an address, and with TLS if there is one with it."""
     urls = [dig(service, "status", "url"), *(it.get("url") for it in dig(service, "status", "addresses", default=[]))]
     known = [url.rstrip("/") for url in urls if url]
-    return min(known, key=lambda url: (_is_internal(url), not url.startswith("https:")), default=None)
+    return min(known, key=lambda url: (is_internal(url), not url.startswith("https:")), default=None)

@@ -8,12 +8,13 @@ from inferstack.cluster.image import pull_secrets
 from inferstack.cluster.names import REVISION_LABEL
 from inferstack.cluster.placed import Placed
 from inferstack.cluster.placing import Placer, Readiness, key_variables, token_needs
-from inferstack.contract.deployment import Deployment, Served
+from inferstack.cluster.probe_pod import PYTHON, Trial
+from inferstack.contract.deployment import API_KEY, Deployment, Served
 from inferstack.errors import InferstackError
 from inferstack.targets.rbln.compile_job import compile_job
 from inferstack.targets.rbln.image import needs, serving_image
-from inferstack.targets.rbln.ray_service import SERVE_PORT, network_policy, ray_service
-from inferstack.targets.rbln.survey import RAY_SERVICES, RESTART_ANNOTATION, restart_mark, survey
+from inferstack.targets.rbln.ray_service import ROLE_LABEL, SERVE_PORT, network_policy, ray_service
+from inferstack.targets.rbln.survey import RAY_SERVICES, RESTART_ANNOTATION, restart_mark, survey, token_choice
 from inferstack.targets.rbln.watch import CompileWatch, RayServiceWatch
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload, workload_of
 
@@ -48,7 +49,9 @@ def deploy(deployment: Deployment) -> Served:
     url = pulumi.Output.all(connection.namespace, ready.found).apply(
         lambda it: f"http://{workload.name}-serve-svc.{it[0]}.svc:{SERVE_PORT}"
     )
-    return Served(url=pulumi.Output.unsecret(url), locator=locator)
+    workers = f"{ENDPOINT_LABEL}={workload.name},{ROLE_LABEL}=worker"
+    tried = placer.tried_inside(pulumi.Output.unsecret(url), workers, deployment.keys.get(API_KEY), Trial(PYTHON))
+    return Served(url=tried, locator=locator)
 
 
 def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], claim: Placed) -> Readiness:
@@ -73,7 +76,16 @@ def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], comp
         placer.place("policy", network_policy(workload)),
         *([keys] if keys else []),
     ]
-    rendered = image.apply(lambda it: ray_service(workload.name, deployment.launch["service"], it))
+    template = deployment.launch["service"]
+
+    def with_token(cluster: Cluster, namespace: str, *_: object) -> bool:
+        token, warning = token_choice(cluster, namespace, workload, template)
+        if warning:
+            pulumi.log.warn(warning, deployment.opts.parent)
+        return token
+
+    token = placer.connection.inspect(with_token, placer.namespace)
+    rendered = pulumi.Output.all(image, token).apply(lambda it: ray_service(workload.name, template, *it))
     revision = rendered["metadata"]["labels"][REVISION_LABEL]
 
     def restart(cluster: Cluster, namespace: str, _id: str | None, revision: str | None, *_: object) -> str:

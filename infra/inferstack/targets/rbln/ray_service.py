@@ -17,6 +17,7 @@ RAY_VERSION = "2.61.0"
 _DASHBOARD_PORT = 8265
 _KEY_PATH = "/var/run/inferstack"
 _MOST_WORKERS = 1000
+_AUTH_VARIABLE = "RAY_AUTH_MODE"
 
 
 def serve_arguments(workload: Workload) -> Arguments:
@@ -53,16 +54,19 @@ def service_template(workload: Workload) -> Manifest:
         "rayClusterConfig": {
             "rayVersion": RAY_VERSION,
             "enableInTreeAutoscaling": True,
-            "autoscalerOptions": {"env": _ray_variables(workload)},
-            **({"authOptions": {"mode": "token"}} if workload.block.ray_token else {}),
+            "autoscalerOptions": {"env": _ray_variables()},
+            "authOptions": {"mode": "token"},
             "headGroupSpec": _head(workload),
             "workerGroupSpecs": [_workers(workload)],
         },
     }
 
 
-def ray_service(name: str, template: Manifest, image: Image) -> Manifest:
+def ray_service(name: str, template: Manifest, image: Image, token: bool | None = None) -> Manifest:
+    """Without `token`, the template decides: one of format 1 may have none."""
     spec = deepcopy(template)
+    if token is not None:
+        _switch_token(spec, token)
     for pod in pod_templates(spec):
         image.put_in(pod)
     # Serve would swap a changed model in place, ending the old replica first. On the pods, it makes a new cluster.
@@ -78,14 +82,26 @@ def pod_templates(spec: Manifest) -> list[Manifest]:
     return [group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
 
 
-def _ray_variables(workload: Workload) -> list[Manifest]:
-    # Left unset, Ray 2.61 does not start without a token, which KubeRay 1.5.0 can neither make nor send.
-    mode = "token" if workload.block.ray_token else "disabled"
-    return variables({"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": mode})
+def has_token(spec: Manifest) -> bool:
+    return "authOptions" in spec["rayClusterConfig"]
+
+
+def _switch_token(spec: Manifest, on: bool) -> None:
+    cluster = spec["rayClusterConfig"]
+    cluster.pop("authOptions", None)
+    cluster |= {"authOptions": {"mode": "token"}} if on else {}
+    for process in (cluster["autoscalerOptions"], *(pod["spec"]["containers"][0] for pod in pod_templates(spec))):
+        for variable in (it for it in process["env"] if it["name"] == _AUTH_VARIABLE):
+            # Left unset, Ray 2.61 does not start without a token, which KubeRay 1.5.0 can neither make nor send.
+            variable["value"] = "token" if on else "disabled"
+
+
+def _ray_variables() -> list[Manifest]:
+    return variables({"RAY_USAGE_STATS_ENABLED": "0", _AUTH_VARIABLE: "token"})
 
 
 def _template(workload: Workload, role: str, container: Manifest, resources: Resources) -> Manifest:
-    env = [*_ray_variables(workload), *container.get("env", ())]
+    env = [*_ray_variables(), *container.get("env", ())]
     labels = {ENDPOINT_LABEL: workload.name, ROLE_LABEL: role}
     return pod_template({**container, "name": f"ray-{role}", "env": env}, resources, labels)
 

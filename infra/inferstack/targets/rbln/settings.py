@@ -19,7 +19,7 @@ from inferstack.engines.options import flag_name
 from inferstack.errors import Problem
 from inferstack.spec import Spec
 from inferstack.targets.rbln.attention import FAMILIES, Family, attention_problem, family_of
-from inferstack.values import Flag, ForEngine, ForPlan, NoEffect, Secret, Tokens, one_of, whole_number
+from inferstack.values import Flag, FlagOrAuto, ForEngine, ForPlan, NoEffect, Secret, Tokens, one_of, whole_number
 
 _chip = matching(
     r"RBLN-C[AR][0-9A-Z]{1,6}", "is not a chip's name", "Use the name that rbln-smi shows, such as RBLN-CA22"
@@ -46,8 +46,8 @@ class RblnSettings(ClusterSettings, ImageSettings):
     update: NoEffect[
         Annotated[Literal["auto", "surge", "replace"], BeforeValidator(one_of("auto", "surge", "replace"))]
     ] = "auto"
-    # Needs KubeRay 1.5.1.
-    ray_token: ForEngine[Flag] = False
+    # `auto` is on where KubeRay is 1.5.1 or later.
+    ray_token: NoEffect[FlagOrAuto] = "auto"
     operator_namespace: NoEffect[DnsName | None] = None
 
 

@@ -8,12 +8,13 @@ from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig
 from inferstack.cluster.pod import pod_spec
 from inferstack.cluster.prerequisites import TUNNEL, Need, missing, require, taken
 from inferstack.cluster.room import ACTIVE_PODS, Demand, allocatable, staying
-from inferstack.targets.rbln.ray_service import APPLICATION, ROLE_LABEL
+from inferstack.targets.rbln.ray_service import APPLICATION, ROLE_LABEL, has_token
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Workload
 
 RAY_SERVICES = Kind("ray.io/v1", "rayservices")
 # Pulumi deletes and recreates the service when this changes.
 RESTART_ANNOTATION = "inferstack/restart"
+_UNGUARDED = "Ray's dashboard and job API want no token, so only a network policy keeps other pods' code out."
 _NEEDS = (
     Need(RAY_SERVICES, install="Install the KubeRay operator, 1.5 or later"),
     Need(JOBS),
@@ -38,6 +39,27 @@ def survey(cluster: Cluster, namespace: str, deployment_id: str | None, workload
         problems += lacks
     require(cluster, problems)
     return lacks + _barred(workload, nodes or [])
+
+
+def token_choice(cluster: Cluster, namespace: str, workload: Workload, template: Manifest) -> tuple[bool, str | None]:
+    """Whether Ray's dashboard and job API want a token, and a warning if `auto` leaves them without."""
+    wanted = workload.block.ray_token
+    if wanted is False:
+        return False, None
+    # Unknown fields are reported before missing ones.
+    metadata = {"name": "inferstack-dry-run", "namespace": namespace}
+    spec = {"rayClusterConfig": {"authOptions": {"mode": "token"}}}
+    trial = {"apiVersion": RAY_SERVICES.api_version, "kind": "RayService", "metadata": metadata, "spec": spec}
+    if "authOptions" in (cluster.objection_to(trial) or ""):
+        if wanted is True:
+            require(
+                cluster,
+                ["rbln.rayToken: needs KubeRay 1.5.1 or later, with its CRDs. Upgrade it, or remove the setting."],
+            )
+        return False, f"{_UNGUARDED} Upgrade KubeRay and its CRDs to 1.5.1 or later."
+    if wanted == "auto" and not has_token(template):
+        return False, f"{_UNGUARDED} Run `inferstack upgrade`, or set rbln.rayToken to true."
+    return True, None
 
 
 def _lacks(workload: Workload, nodes: list[Manifest], offered: set[str]) -> Iterator[str]:

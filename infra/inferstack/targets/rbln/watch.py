@@ -17,6 +17,8 @@ _LONGEST_MESSAGE = 3000
 
 
 class CompileWatch(Watch):
+    # A quota may be freed by another job's end.
+    error_seconds = 300
     advice: ClassVar[Mapping[str, str]] = {
         "unschedulable": "Lower rbln.cpus or rbln.compileMemory. If it lacks an NPU, set rbln.chip, and it needs none",
         "memory": "Raise rbln.compileMemory",
@@ -46,6 +48,8 @@ class CompileWatch(Watch):
 class RayServiceWatch(Watch):
     """Options: `revision` and `replicas`."""
 
+    # KubeRay reports errors while a new head's dashboard starts.
+    error_seconds = 300
     advice: ClassVar[Mapping[str, str]] = {
         "unschedulable": (
             "Free some NPUs, or lower minReplicas, rbln.cpus or rbln.memory. If the old replicas hold the room, set "

@@ -1,0 +1,58 @@
+"""Finds Civo's volumes. They carry no tags, so their cluster, their network or their claim tells whose they are."""
+
+from collections.abc import Collection, Iterator
+
+from inferstack.cluster.access import find_access
+from inferstack.cluster.client import CLAIMS, Cluster, Kind
+from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig
+from inferstack.targets.civo.api import CLUSTERS, Civo, Item
+
+PERSISTENT_VOLUMES = Kind("v1", "persistentvolumes")
+
+
+def opened(civo: Civo, cluster_id: str) -> Cluster | None:
+    """None once it is gone."""
+    found = civo.get(f"{CLUSTERS}/{cluster_id}")
+    return Cluster(find_access(found["kubeconfig"])) if found and found.get("kubeconfig") else None
+
+
+def made_by_clusters(civo: Civo, path: str, cluster_ids: Collection[str], network_id: str | None) -> list[Item]:
+    """Volumes or load balancers of these clusters, and of those in the network that are gone."""
+    listed = [it for it in civo.get(path) or () if it.get("cluster_id")]
+    alive = {it["id"] for it in civo.clusters()} if listed else set()
+    return [
+        it
+        for it in listed
+        if it["cluster_id"] in cluster_ids
+        or (network_id and it.get("network_id") == network_id and it["cluster_id"] not in alive)
+    ]
+
+
+def civo_id(volume: Manifest) -> str | None:
+    driver = dig(volume, "spec", "csi", default={})
+    return str(driver["volumeHandle"]) if driver.get("driver") == "csi.civo.com" else None
+
+
+def is_retained(volume: Manifest) -> bool:
+    return bool(dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Delete")
+
+
+def claim_name(volume: Manifest) -> str:
+    """With its namespace, as Pulumi's state has it."""
+    claim = dig(volume, "spec", "claimRef", default={})
+    return f"{claim.get('namespace')}/{claim.get('name')}"
+
+
+def claim_of(cluster: Cluster, volume: Manifest) -> Manifest | None:
+    claim = dig(volume, "spec", "claimRef")
+    found = cluster.get(CLAIMS, claim["namespace"], claim["name"]) if claim else None
+    return found if found and found["metadata"]["uid"] == claim.get("uid", found["metadata"]["uid"]) else None
+
+
+def marked_volumes(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
+    """Civo's id, the claim's name and its deployment's id."""
+    for volume in cluster.items(PERSISTENT_VOLUMES):
+        if (found := civo_id(volume)) and (
+            owner := dig(claim_of(cluster, volume), "metadata", "labels", DEPLOYMENT_LABEL)
+        ):
+            yield found, claim_name(volume), owner

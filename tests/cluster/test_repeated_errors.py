@@ -1,0 +1,26 @@
+import pytest
+
+from inferstack.cluster.repeated_errors import RepeatedErrors
+
+
+def events(count, reason="InternalError", message="It is wrong.", kind="Warning"):
+    return [{"metadata": {"uid": "a"}, "type": kind, "reason": reason, "message": message, "count": count}]
+
+
+def test_an_error_from_before_the_wait_counts_once_it_repeats_or_nothing_starts():
+    errors = RepeatedErrors(0, 0)
+    assert [errors.lasting(events(9), has_pods=True) for _ in range(2)] == [None, None]
+    assert errors.lasting(events(9), has_pods=False) == errors.lasting(events(10), has_pods=True) == "It is wrong"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"kind": "Normal"}, {"reason": "InferenceServiceNotReady"}, {"message": "the object has been modified"}]
+)
+def test_what_passes_by_itself_never_counts(fields):
+    errors = RepeatedErrors(0, 0)
+    assert [errors.lasting(events(count, **fields), has_pods=False) for count in range(6)] == [None] * 6
+
+
+def test_a_burst_of_retries_does_not_count():
+    errors = RepeatedErrors(3600, 3600)
+    assert [errors.lasting(events(count), has_pods=False) for count in range(12)] == [None] * 12

@@ -1,0 +1,40 @@
+"""`python -m tests.lab.isolation PYTEST_ARGUMENTS`: fills the caches, then runs pytest in namespaces of its own.
+
+A real node changes routes, mounts and packet filters. In there it reaches no network, and all of it ends with pytest.
+"""
+
+import os
+import sys
+
+from inferstack.toolchain.engine_build import compiled_engine
+from tests.lab.node import ISOLATED, node_images, node_programs
+from tests.lab.processes import program
+from tests.support.mirror import mirroring
+from tests.support.models import small_gguf
+
+# The shell stays as process 1, since containerd's shims need a parent that reaps them.
+_INSIDE = """set -e
+ip link set lo up
+for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$folder"; done
+echo '127.0.0.1 localhost' >/run/hosts
+mount --bind /run/hosts /etc/hosts
+"$@"
+exit
+"""
+
+
+def main():
+    node_programs()
+    node_images(compiled_engine(print) / "llama-server")
+    small_gguf()
+    with mirroring():
+        pass
+    unshare = [program("unshare", "It runs on Linux"), "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
+    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    environment |= {ISOLATED: "1", "PATH": f"{os.environ['PATH']}:/usr/sbin", "HF_HUB_OFFLINE": "1"}
+    command = [*unshare, "sh", "-c", _INSIDE, "sh", sys.executable, "-m", "pytest", *sys.argv[1:]]
+    os.execve(command[0], command, environment)
+
+
+if __name__ == "__main__":
+    main()

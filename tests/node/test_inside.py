@@ -1,0 +1,26 @@
+"""Target `kserve` on a real node, where the probe pod meets real DNS, Services and packet filters."""
+
+import pytest
+
+from tests.lab.node import run
+from tests.support.project import Project
+
+pytestmark = [pytest.mark.lab, pytest.mark.node]
+
+
+def test_up_tries_the_url_from_a_pod(tmp_path, kube, kubelet, kserve, from_the_world, lab_environment):
+    mirrors, models = from_the_world
+    project = Project(tmp_path, "inside", lab_environment)
+    project.configure(mirrors, target="kserve", mode="standard", cpus=1, timeoutMinutes=5, model=models[0])
+    assert "not tried" not in project.up()
+    assert (len(kube.all("v1", "Pod", "default")), len(kube.all("v1", "Secret", "default"))) == (1, 1)
+
+    # As k3s enforces a network policy. The kubelet's probes and the tunnel do not pass this chain.
+    rule = ("FORWARD", "-p", "tcp", "--dport", "8080", "-j", "REJECT")
+    run("iptables", "-I", *rule)
+    try:
+        assert "http://inside-predictor.default.svc.cluster.local is closed to other pods" in project.up(fails=True)
+    finally:
+        run("iptables", "-D", *rule)
+    assert "not tried" not in project.up("--expect-no-changes")
+    project.destroy()
