@@ -23,6 +23,7 @@ import pulumi
 import requests
 import yaml
 from pulumi.runtime import mocks, rpc, stack
+from pulumi.runtime.settings import SETTINGS
 
 from tests.support.project import Project
 from tests.support.releases import next_release, python_path
@@ -206,6 +207,9 @@ class InProcess(pulumi.runtime.Mocks):
             from inferstack import Endpoint
 
             asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+            # These are the process's, and what another event loop left in them would be awaited for ever.
+            SETTINGS.rpc_manager.clear()
+            SETTINGS.outputs.clear()
             pulumi.runtime.set_mocks(self, "inferstack", STACK, False, monitor=Monitor(self))
             made = []
             await stack.run_pulumi_func(lambda: made.append(Endpoint.from_config()))
@@ -214,7 +218,7 @@ class InProcess(pulumi.runtime.Mocks):
 
         # In a thread, whose Pulumi settings end with it.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, program()).result()
+            return thread.submit(asyncio.run, asyncio.wait_for(program(), 300)).result()
 
     @contextmanager
     def _as_a_new_process(self, settings, environment):
