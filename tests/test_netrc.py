@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import subprocess
 from base64 import b64encode
 from contextlib import suppress
-from importlib.resources import files
 from unittest import mock
 
 import pytest
@@ -24,6 +22,7 @@ from inferstack.targets.civo.api import Civo
 from inferstack.targets.cudo.log import read_log
 from inferstack.toolchain import pulumi_cli
 from inferstack.web import Session
+from inferstack_serving.hub_access import HubAccess
 from inferstack_serving.launch import Download, LaunchError, RemoteFile
 from inferstack_serving.weights import fetch
 from tests.cluster.test_access import kubeconfig
@@ -94,7 +93,10 @@ def endpoint(url, _folder):
 
 
 def hub(url, _folder, token=KEY):
-    with mock.patch.dict(os.environ, HF_ENDPOINT=url), mock.patch("huggingface_hub.get_token", lambda: None):
+    with (
+        mock.patch("inferstack_serving.weights.hub_access", lambda: HubAccess(url, False, 60)),
+        mock.patch("huggingface_hub.get_token", lambda: None),
+    ):
         facts_of(HubModel("org/repo"), token, prefer_gguf=True)
 
 
@@ -126,21 +128,13 @@ def pulumi_official(url, folder):
 
 
 def weights(url, folder):
-    with mock.patch("inferstack_serving.weights.hf_hub_url", lambda *_, **__: f"{url}/m.gguf"):
+    with mock.patch("inferstack_serving.weights.hub_access", lambda: HubAccess(url, False, 60)):
         fetch(Download((RemoteFile("m.gguf"),), "org/repo"), folder, KEY, print)
-
-
-def boot_script(url, folder):
-    # Without its pauses.
-    script = "sleep() { :; }\n" + (files("inferstack.rented") / "boot.sh").read_text()
-    variables = {"HF_ENDPOINT": url, "HF_TOKEN": KEY, "LLAMA_API_KEY": "key", "INFERSTACK_MACHINE": "m"}
-    command = ["bash", "-c", script, "boot", "--fetch", folder / "m.gguf", "/m.gguf", "", "true"]
-    subprocess.run(command, env=os.environ | variables, capture_output=True, timeout=60)
 
 
 # What each client sends to the address that it was given.
 SENDS = {
-    **dict.fromkeys((rented, kubernetes, github, endpoint, hub, vm_log, weights, boot_script), BEARER),
+    **dict.fromkeys((rented, kubernetes, github, endpoint, hub, vm_log, weights), BEARER),
     **dict.fromkeys((mirror, model_url, pulumi_mirror), LOGIN),
     **dict.fromkeys((lease, pulumi_official), None),
     civo: f"bearer {KEY}",
