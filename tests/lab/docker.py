@@ -77,7 +77,7 @@ class Docker(DockerClient):
     def look_alike(self, llama_server):
         name = f"lab/llama.cpp:{hashlib.sha256(_LOOK_ALIKE.encode() + llama_server.read_bytes()).hexdigest()[:12]}"
         if not self._has(name):
-            self._plain_system()
+            self.plain_system()
             context = self.folder / "look-alike"
             context.mkdir()
             shutil.copy(llama_server, context)
@@ -85,7 +85,7 @@ class Docker(DockerClient):
             self.run("build", "--network=none", f"--tag={name}", context)
         return name
 
-    def _plain_system(self):
+    def plain_system(self):
         """bash, curl and apt, as in the engines' official images."""
         if not self._has(_ROOTFS):
             self._bootstrap()
@@ -94,16 +94,10 @@ class Docker(DockerClient):
     def vllm_look_alike(self):
         """Mount the lab's vLLM into it, which may lie in root's home."""
         recipe = (
-            f"FROM {self._plain_system()}\nRUN chmod 755 /root && apt-get update && apt-get install --yes libnuma1\n"
+            f"FROM {self.plain_system()}\nRUN chmod 755 /root && apt-get update && apt-get install --yes libnuma1\n"
         )
         self.run("build", "--network=host", "--tag=lab/vllm:look-alike", "-", input=recipe)
         return "lab/vllm:look-alike"
-
-    def pause_image(self):
-        """What holds a pod's namespaces under containerd."""
-        recipe = f'FROM {self._plain_system()}\nENTRYPOINT ["sleep", "infinity"]\n'
-        self.run("build", "--network=none", "--tag=lab/pause:1", "-", input=recipe)
-        return "lab/pause:1"
 
     def published(self, image):
         """Its reference in the lab's registry."""

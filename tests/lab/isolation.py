@@ -7,17 +7,20 @@ import os
 import sys
 
 from inferstack.toolchain.engine_build import compiled_engine
-from tests.lab.node import ISOLATED, node_images, node_programs
+from tests.lab.node import ISOLATED, newer_traefik, node_programs
+from tests.lab.node_images import node_images
 from tests.lab.processes import program
+from tests.lab.ray_environment import ray_programs
 from tests.support.mirror import mirroring
-from tests.support.models import small_gguf
+from tests.support.models import small_gguf, small_safetensors
 
 # The shell stays as process 1, since containerd's shims need a parent that reaps them.
 _INSIDE = """set -e
 ip link set lo up
 for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$folder"; done
 echo '127.0.0.1 localhost' >/run/hosts
-mount --bind /run/hosts /etc/hosts
+: >/run/resolv.conf
+for file in hosts resolv.conf; do mount --bind "/run/$file" "/etc/$file"; done
 "$@"
 exit
 """
@@ -25,6 +28,9 @@ exit
 
 def main():
     node_programs()
+    newer_traefik()
+    ray_programs()
+    small_safetensors()
     node_images(compiled_engine(print) / "llama-server")
     small_gguf()
     with mirroring():

@@ -63,6 +63,7 @@ def knative_service(service):
 def _template(service):
     metadata, predictor = service["metadata"], service["spec"]["predictor"]
     labels = {**metadata["labels"], **predictor["labels"], "serving.kserve.io/inferenceservice": metadata["name"]}
+    labels["component"] = "predictor"
     annotations = {**metadata["annotations"], **predictor["annotations"]}
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod_spec(predictor)}
 
@@ -117,9 +118,11 @@ class KServe:
             self._kube.warn(service, "InternalError", f"failed creating host name: {cause}")
             return None
         ports = [{"port": 80, "targetPort": predictor["containers"][0]["ports"][0]["containerPort"]}]
-        metadata, spec = {"name": name, "namespace": namespace}, {"selector": {"app": name}, "ports": ports}
-        self._own(service, {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
-        deployment = self._deploy(service, name, _template(service), strategy=predictor.get("deploymentStrategy", {}))
+        metadata, spec = {"name": name, "namespace": namespace}, {"selector": {"app": f"isvc.{name}"}, "ports": ports}
+        self._own(service, {"apiVersion": "v1", "kind": "Service", "metadata": {**metadata}, "spec": spec})
+        strategy = predictor.get("deploymentStrategy", {})
+        deployment = self._deploy(service, name, _template(service), f"isvc.{name}", strategy=strategy)
+        self._own(service, _autoscaler(metadata, predictor))
         serving = dig(deployment, "status", "readyReplicas", default=0) > 0
         return _status(service, name, serving, deployment["metadata"]["generation"])
 
@@ -147,10 +150,11 @@ class KServe:
         status = _status(service, service["metadata"]["name"], bool(latest_ready), generation)
         return status | {"components": {"predictor": revisions}}
 
-    def _deploy(self, service, name, template, **more):
-        template["metadata"]["labels"] = {**template["metadata"]["labels"], "app": name}
+    def _deploy(self, service, name, template, app=None, **more):
+        selector = {"app": app or name}
+        template["metadata"]["labels"] = {**template["metadata"]["labels"], **selector}
         replicas = max(service["spec"]["predictor"]["minReplicas"], 1)
-        spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template, **more}
+        spec = {"replicas": replicas, "selector": {"matchLabels": selector}, "template": template, **more}
         metadata = {"name": name, "namespace": service["metadata"]["namespace"]}
         return self._own(service, {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
 
@@ -162,6 +166,18 @@ class KServe:
         applied = self._kube.apply(child)
         self._applied[place] = text
         return applied
+
+
+def _autoscaler(metadata, predictor):
+    target = {"type": "Utilization", "averageUtilization": predictor["scaleTarget"]}
+    least = max(predictor["minReplicas"], 1)
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": metadata["name"]},
+        "minReplicas": least,
+        "maxReplicas": max(predictor["maxReplicas"], least),
+        "metrics": [{"type": "Resource", "resource": {"name": predictor["scaleMetric"], "target": target}}],
+    }
+    return {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {**metadata}, "spec": spec}
 
 
 def _status(service, host, ready, child_generation):

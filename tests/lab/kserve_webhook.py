@@ -18,12 +18,21 @@ def mode_in(release, name):
 
 def enforce(kube, release):
     renamed = "{'RawDeployment': 'Standard', 'Serverless': 'Knative'}" if release == "0.20.0" else "{'': ''}"
+    is_standard, predictor = f"{_MODE} in {_STANDARD[release]}", "object.spec.predictor"
+    blocked = ["PYTHONPATH"] if release == "0.20.0" else [""]
     checks = {
-        f"!has(object.spec.predictor.deploymentStrategy) || {_MODE} in {_STANDARD[release]}":
+        "object.metadata.name != 'which-release'": release,
+        "object.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')": "the InferenceService's name is invalid",
+        f"{predictor}.?maxReplicas.orValue(0) == 0 || {predictor}.?minReplicas.orValue(1) <= {predictor}.maxReplicas":
+            "minReplicas cannot be greater than maxReplicas",
+        f"{predictor}.?containers.orValue([]).all(c, c.?env.orValue([]).all(e, !(e.name in {blocked})))":
+            "that variable may not be set",
+        f"!has({predictor}.deploymentStrategy) || {is_standard}":
             "customizing deploymentStrategy is only supported for raw deployment mode",
         f"{_RECORDED} in ['', {_MODE}, {renamed}[?{_MODE}].orValue('')]":
             "update rejected: deploymentMode cannot be changed",
-        "object.metadata.name != 'which-release'": release,
+        f"{is_standard} || {predictor}.?scaleMetric.orValue('rps') in ['concurrency', 'rps']":
+            "that is not a supported metric",
     }  # fmt: skip
     rule = {"apiGroups": ["serving.kserve.io"], "apiVersions": ["*"], "resources": ["inferenceservices"]}
     policy = {

@@ -18,12 +18,12 @@ CRD = "kuberay-v1.5.0-rayservices.yaml"
 BROKEN = "--no-such-flag"
 
 
-def crd_with_token():
+def crd_with_token(name=CRD):
     """1.5.0's, with the one field that 1.5.1 adds to a cluster's configuration."""
-    crd = yaml.load(contract(CRD).read_text(), yaml.CSafeLoader)
+    crd = yaml.load(contract(name).read_text(), yaml.CSafeLoader)
     spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     options = {"type": "object", "properties": {"mode": {"type": "string", "enum": ["disabled", "token"]}}}
-    spec["properties"]["rayClusterConfig"]["properties"]["authOptions"] = options
+    spec["properties"].get("rayClusterConfig", spec)["properties"]["authOptions"] = options
     return crd
 
 

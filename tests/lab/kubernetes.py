@@ -22,7 +22,8 @@ VERSION = "1.34.3"
 _USERS = {"admin": "system:masters", "alice": "users", "bob": "users"}
 _CONTROLLERS = (
     "deployment,replicaset,job,garbagecollector,namespace,serviceaccount,serviceaccount-token,"
-    "persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation,resourcequota,endpoint,endpointslice"
+    "persistentvolume-binder,pvc-protection,pv-protection,clusterrole-aggregation,resourcequota,endpoint,endpointslice,"
+    "endpointslicemirroring,root-ca-cert-publisher"
 )
 
 
@@ -212,6 +213,7 @@ class Kube:
             "kube-controller-manager",
             f"--controllers={_CONTROLLERS}",
             f"--service-account-private-key-file={self.folder}/accounts.key",
+            f"--root-ca-file={self.certificate}",
             f"--flex-volume-plugin-dir={self.folder}/volume-plugins",
             "--pvclaimbinder-sync-period=1s",
             "--kube-api-qps=200",

@@ -1,24 +1,24 @@
 """A real node: kubelet, containerd, a bridge, kube-proxy, CoreDNS and Traefik. It runs only under `isolation`."""
 
-import hashlib
 import json
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 from inferstack.cluster.names import condition
 from inferstack.inference_service.launch import CPU_IMAGE
-from tests.lab.docker import Docker
 from tests.lab.environments import conda_environment
 from tests.lab.kserve import KSERVE
 from tests.lab.kubernetes import VERSION, control_plane_programs
-from tests.lab.processes import Daemon, LabError, lab_cache, program, until
+from tests.lab.node_images import ENGINE, PAUSE
+from tests.lab.processes import Daemon, LabError, program, until
 
 ISOLATED = "INFERSTACK_LAB_ISOLATED"
 # From pods and from the tests, this address leads to the tests' servers on loopback.
 WORLD = "192.0.2.1"
-_NAME, _ADDRESS, _PODS = "real", "10.244.0.1", "10.244.0.0/24"
+_NAME, ADDRESS, _PODS = "real", "10.244.0.1", "10.244.0.0/24"
 _SOCKET = "/run/containerd/containerd.sock"
 _PACKAGES = [f"kubernetes-node={VERSION}", "cni-plugins=1.3.0", "coredns=1.8.4", "traefik=2.11.2"]
 # These are the whole machine's, so the kubelet is shown the values that it would otherwise set.
@@ -30,20 +30,14 @@ _KERNEL = {
 READ_TIMEOUT_SECONDS = 2
 
 
+def newer_traefik():
+    """From 3.6 it can be Knative's network layer."""
+    return conda_environment("traefik-3.7.1", ["traefik=3.7.1"], lambda prefix: None) / "bin" / "traefik"
+
+
 def node_programs():
     control_plane_programs()
     return conda_environment(f"node-{VERSION}", _PACKAGES, lambda prefix: None) / "bin"
-
-
-def node_images(llama_server):
-    """An archive of the official image's look-alike, and of a pause image."""
-    archive = lab_cache() / f"node-images-{hashlib.sha256(llama_server.read_bytes()).hexdigest()[:12]}.tar"
-    if not archive.exists():
-        with Docker() as docker:
-            docker.run("tag", docker.look_alike(llama_server), "lab/llama.cpp:node")
-            docker.run("save", f"--output={archive}.part", "lab/llama.cpp:node", docker.pause_image())
-        Path(f"{archive}.part").rename(archive)
-    return archive
 
 
 def run(*command):
@@ -77,8 +71,14 @@ class Node:
         self._stack.close()
 
     def clear(self):
-        """So that what a failed test has left takes no room from the next."""
-        for kind in ((KSERVE, "InferenceService"), ("apps/v1", "Deployment")):
+        """So that what a failed test has left takes no room from the next. The pods' logs are kept."""
+        shutil.copytree("/var/log/pods", self._folder / "pods", dirs_exist_ok=True)
+        for kind in (
+            (KSERVE, "InferenceService"),
+            ("ray.io/v1", "RayService"),
+            ("batch/v1", "Job"),
+            ("apps/v1", "Deployment"),
+        ):
             for owner in self._kube.all(*kind):
                 self._kube.remove(owner)
         until(lambda: not self._kube.all("v1", "Pod"), "the pods to end")
@@ -90,16 +90,21 @@ class Node:
     def remove_node(self, labels):
         self._label(dict.fromkeys(labels))
 
+    def offer(self, resources):
+        self._kube.set_status(
+            self._kube.find("v1", "Node", None, _NAME), {"capacity": resources, "allocatable": resources}
+        )
+
     def serve_ingress(self, host):
         """Lets that name lead to Traefik."""
         with Path("/etc/hosts").open("a") as hosts:
-            hosts.write(f"{_ADDRESS} {host}\n")
+            hosts.write(f"{ADDRESS} {host}\n")
 
     def _start_traefik(self):
         """As Civo's application runs it: on the node's own port, and with no IngressClass."""
-        self._start(
+        self.start(
             "traefik", "env", f"KUBECONFIG={self._kube.kubeconfig}", self._bin / "traefik",
-            f"--entrypoints.websecure.address={_ADDRESS}:443", "--entrypoints.websecure.http.tls=true",
+            f"--entrypoints.websecure.address={ADDRESS}:443", "--entrypoints.websecure.http.tls=true",
             f"--entrypoints.websecure.transport.respondingTimeouts.readTimeout={READ_TIMEOUT_SECONDS}s",
             "--entrypoints.websecure.transport.respondingTimeouts.idleTimeout=180s", "--providers.kubernetesingress",
             "--global.checknewversion=false", "--accesslog",
@@ -108,7 +113,7 @@ class Node:
     def _label(self, labels):
         self._kube.merge(self._kube.find("v1", "Node", None, _NAME), {"metadata": {"labels": labels}})
 
-    def _start(self, name, *command):
+    def start(self, name, *command):
         daemon = Daemon(command, self._folder / f"{name}.log")
         self._stack.callback(daemon.stop)
         return daemon
@@ -120,13 +125,32 @@ class Node:
 
     def _make_network(self):
         run("ip", "link", "add", "cni0", "type", "bridge")
-        run("ip", "address", "add", f"{_ADDRESS}/24", "dev", "cni0")
+        run("ip", "address", "add", f"{ADDRESS}/24", "dev", "cni0")
         run("ip", "link", "set", "cni0", "up")
         run("ip", "address", "add", f"{WORLD}/32", "dev", "lo")
         for name in ("ipv4/ip_forward", "ipv4/conf/all/route_localnet", "bridge/bridge-nf-call-iptables"):
             Path("/proc/sys/net", name).write_text("1")
         for chain in ("PREROUTING", "OUTPUT"):
             run("iptables", "-t", "nat", "-A", chain, "-d", WORLD, "-j", "DNAT", "--to-destination", "127.0.0.1")
+        run("ip", "route", "add", "10.96.0.0/16", "dev", "cni0")
+        # Kubernetes refuses an endpoint on loopback, so the API's own Service has none.
+        api = self._kube.server.removeprefix("https://")
+        run(
+            "iptables",
+            "-t",
+            "nat",
+            "-A",
+            "PREROUTING",
+            "-d",
+            "10.96.0.1",
+            "-j",
+            "DNAT",
+            "-p",
+            "tcp",
+            "--to-destination",
+            api,
+        )
+        Path("/etc/resolv.conf").write_text(f"nameserver {ADDRESS}\n")
         addresses = {"type": "host-local", "subnet": _PODS, "routes": [{"dst": "0.0.0.0/0"}]}
         bridge = {"type": "bridge", "bridge": "cni0", "isGateway": True, "hairpinMode": True, "ipam": addresses}
         self._written("cni/lab.conflist", json.dumps({"cniVersion": "0.4.0", "name": "lab", "plugins": [bridge]}))
@@ -136,46 +160,46 @@ class Node:
             root = "{self._folder}/containerd"
             disabled_plugins = ["io.containerd.internal.v1.opt"]
             [plugins."io.containerd.grpc.v1.cri"]
-            sandbox_image = "docker.io/lab/pause:1"
+            sandbox_image = "{PAUSE}"
             restrict_oom_score_adj = true
             disable_hugetlb_controller = true
             cni = {{ bin_dir = "{self._bin.parent}/lib/cni", conf_dir = "{self._folder}/cni" }}
         """
         containerd = program("containerd", "Run tests/lab/install.sh as root")
-        daemon = self._start("containerd", containerd, f"--config={self._written('containerd.toml', config)}")
+        daemon = self.start("containerd", containerd, f"--config={self._written('containerd.toml', config)}")
         daemon.await_start(lambda: run("ctr", "version"))
         images = ("ctr", "--namespace=k8s.io", "images")
         run(*images, "import", self._images)
         # Under the official image's own reference, so that the shipped stack needs no other.
         repository, digest = CPU_IMAGE.partition(":")[0], CPU_IMAGE.partition("@")[2]
-        run(*images, "tag", "docker.io/lab/llama.cpp:node", f"{repository}@{digest}")
+        run(*images, "tag", ENGINE, f"{repository}@{digest}")
 
     def _start_kubelet(self):
         for name, value in _KERNEL.items():
             run("mount", "--bind", self._written(f"kernel/{Path(name).name}", f"{value}\n"), f"/proc/sys/{name}")
         config = {
-            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "address": _ADDRESS,
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "address": ADDRESS,
             "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
             "authorization": {"mode": "AlwaysAllow"}, "containerRuntimeEndpoint": f"unix://{_SOCKET}",
-            "clusterDNS": [_ADDRESS], "clusterDomain": "cluster.local", "resolvConf": "",
+            "clusterDNS": [ADDRESS], "clusterDomain": "cluster.local", "resolvConf": "",
             "protectKernelDefaults": True, "failSwapOn": False, "oomScoreAdj": 0,
             # It manages no cgroup but its containers'.
             "cgroupsPerQOS": False, "enforceNodeAllocatable": [],
             "evictionHard": {"memory.available": "0%"}, "imageGCHighThresholdPercent": 100,
         }  # fmt: skip
-        daemon = self._start(
+        daemon = self.start(
             "kubelet", self._bin / "kubelet", f"--config={self._written('kubelet.json', json.dumps(config))}",
-            f"--kubeconfig={self._kube.kubeconfig}", f"--hostname-override={_NAME}", f"--node-ip={_ADDRESS}",
+            f"--kubeconfig={self._kube.kubeconfig}", f"--hostname-override={_NAME}", f"--node-ip={ADDRESS}",
             f"--root-dir={self._folder}/kubelet", f"--cert-dir={self._folder}/pki",
         )  # fmt: skip
         daemon.await_start(lambda: condition(self._kube.find("v1", "Node", None, _NAME), "Ready")["status"] == "True")
 
     def _start_services(self):
         kubeconfig = self._kube.kubeconfig
-        self._start(
+        self.start(
             "kube-proxy", self._bin / "kube-proxy", f"--kubeconfig={kubeconfig}", f"--hostname-override={_NAME}",
             f"--cluster-cidr={_PODS}", "--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0",
             "--conntrack-tcp-timeout-close-wait=0", "--oom-score-adj=0",
         )  # fmt: skip
-        zone = f"cluster.local {{\nbind {_ADDRESS}\nkubernetes {{\nkubeconfig {kubeconfig} lab\n}}\n}}\n"
-        self._start("coredns", self._bin / "coredns", "-conf", self._written("Corefile", zone))
+        zone = f"cluster.local {{\nbind {ADDRESS}\nkubernetes {{\nkubeconfig {kubeconfig} lab\n}}\n}}\n"
+        self.start("coredns", self._bin / "coredns", "-conf", self._written("Corefile", zone))

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.lab.fixtures import model_server
-from tests.lab.node import WORLD, Node, node_images
+from tests.lab.node import WORLD, Node
+from tests.lab.node_images import node_images
 
 
 @pytest.fixture(scope="session")

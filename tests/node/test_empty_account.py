@@ -1,11 +1,7 @@
 """The shipped Civo stack from a token alone, on a real node behind real Traefik."""
 
-import ssl
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import openai
 import pytest
 import requests
 
@@ -15,25 +11,11 @@ from tests.lab.processes import until
 from tests.support.cli import assert_commands_work
 from tests.support.conformance import assert_conforms
 from tests.support.live_run import live_run
+from tests.support.load import client_of, stream, streaming_clients
 from tests.support.project import Project
 
 pytestmark = [pytest.mark.lab, pytest.mark.node]
 NAMESPACE = "kubeflow-user-example-com"
-
-
-def client_of(outputs):
-    trust = openai.DefaultHttpxClient(verify=ssl.create_default_context(cadata=outputs["caCertificate"]))
-    return openai.OpenAI(base_url=outputs["baseUrl"], api_key=outputs["apiKey"], http_client=trust, max_retries=0)
-
-
-def stream(client, tokens):
-    request = {
-        "model": "llama3",
-        "prompt": "Once upon a time",
-        "max_tokens": tokens,
-        "extra_body": {"ignore_eos": True},
-    }
-    return client.completions.create(**request, stream=True)
 
 
 @pytest.fixture
@@ -83,26 +65,12 @@ def test_up_stream_swap_under_load_and_destroy(tmp_path, kube, settings, civo_cl
 
     with client_of(outputs) as client:
         assert_streams_are_neither_held_back_nor_cut(client)
-    (old,), swapped = kube.all("v1", "Pod", NAMESPACE), threading.Event()
-
-    def load():
-        ends = []
-        with client_of(outputs) as client:
-            while not swapped.wait(0.1):
-                ends.append(list(stream(client, 8))[-1].choices[0].finish_reason)
-        return ends
-
-    with ThreadPoolExecutor(3) as clients:
-        running = [clients.submit(load) for _ in range(3)]
-        try:
-            project.configure(model=models[1])
-            assert "Downtime" not in project.up()
-            until(lambda: not kube.find("v1", "Pod", NAMESPACE, old["metadata"]["name"]), "the old pod to end")
-        finally:
-            swapped.set()
-        ends = [end for client in running for end in client.result()]
+    (old,) = kube.all("v1", "Pod", NAMESPACE)
+    with streaming_clients(outputs, 3) as ends:
+        project.configure(model=models[1])
+        assert "Downtime" not in project.up()
+        until(lambda: not kube.find("v1", "Pod", NAMESPACE, old["metadata"]["name"]), "the old pod to end")
     print(f"{len(ends)} streams during the swap")
-    assert set(ends) == {"length"}
     assert project.outputs()["caCertificate"] == outputs["caCertificate"]
     assert "PRIVATE KEY" not in project.stored_text()
 
@@ -112,7 +80,7 @@ def test_up_stream_swap_under_load_and_destroy(tmp_path, kube, settings, civo_cl
 
 def assert_streams_are_neither_held_back_nor_cut(client):
     """The gateway still counts the request as running when its first words have arrived."""
-    started, chunks = time.monotonic(), stream(client, 600)
+    started, chunks = time.monotonic(), stream(client, "llama3", 600)
     next(chunks)
     metrics = client.get(str(client.base_url).removesuffix("v1/") + "metrics", cast_to=str)
     assert "inferstack_busy_slots 1" in metrics

@@ -2,6 +2,7 @@
 
 import pytest
 
+from inferstack.cluster.probe_pod import PROBE_LABEL
 from tests.lab.node import run
 from tests.support.project import Project
 
@@ -13,7 +14,7 @@ def test_up_tries_the_url_from_a_pod(tmp_path, kube, kubelet, kserve, from_the_w
     project = Project(tmp_path, "inside", lab_environment)
     project.configure(mirrors, target="kserve", mode="standard", cpus=1, timeoutMinutes=5, model=models[0])
     assert "not tried" not in project.up()
-    assert (len(kube.all("v1", "Pod", "default")), len(kube.all("v1", "Secret", "default"))) == (1, 1)
+    assert [kube.all("v1", kind, "default", PROBE_LABEL) for kind in ("Pod", "Secret")] == [[], []]
 
     # As k3s enforces a network policy. The kubelet's probes and the tunnel do not pass this chain.
     rule = ("FORWARD", "-p", "tcp", "--dport", "8080", "-j", "REJECT")

@@ -212,6 +212,8 @@ def _knative(spec: Spec, plan: Plan, size: Size) -> Manifest:
         "timeout": _LONGEST_REQUEST_SECONDS,
         "annotations": {
             "serving.knative.dev/progress-deadline": f"{size.start_seconds}s",
+            # Else Knative's proxies may close the request's body when a stream's first bytes come, and cut the stream.
+            "features.knative.dev/http-full-duplex": "Enabled",
             # Even a revision that scales to zero has to answer once before it takes over.
             "autoscaling.knative.dev/initial-scale": "1",
             "autoscaling.knative.dev/scale-down-delay": f"{spec.block_as(ServiceSettings).keep_warm_minutes * 60}s",

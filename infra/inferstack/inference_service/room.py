@@ -9,7 +9,7 @@ from inferstack.cluster.names import DEPLOYMENT_LABEL, Manifest, dig, object_nam
 from inferstack.cluster.room import ACTIVE_PODS, Demand, staying
 from inferstack.inference_service.kinds import INFERENCE_SERVICES, MODE_ANNOTATION, RESTART_ANNOTATION, SERVICE_LABEL
 from inferstack.inference_service.manifests import Site, cache_claim_in, revision_of
-from inferstack.inference_service.settings import ServiceSettings
+from inferstack.inference_service.settings import ServiceSettings, mode_named
 from inferstack.spec import Spec
 
 _QUEUE_PROXY = {"cpu": "25m"}
@@ -50,7 +50,7 @@ def _reason_to_stop(cluster: Cluster, live: Manifest, change: Change) -> str | N
     rollout = change.spec.block_as(ServiceSettings).rollout
     if live["metadata"]["name"] != object_name(change.spec.name):
         return "a new name is a new InferenceService, with a new URL inside the cluster"
-    if dig(live, "metadata", "annotations", MODE_ANNOTATION) != change.site.mode_name:
+    if mode_named(dig(live, "metadata", "annotations", MODE_ANNOTATION, default="")) != change.site.mode:
         return "KServe cannot change a service's mode, and its URL inside the cluster changes with it"
     if revision_of(live["spec"]) == change.revision or rollout == "rolling":
         return None

@@ -46,10 +46,11 @@ def survey(
     if block.exposed_by:
         problems += _front_problems(cluster, namespace, deployment_id, spec, cluster_host)
     require(cluster, problems)
-    # It cannot change later, but where 0.16 has recorded the new name, it refuses every update that has the old.
-    recorded = dig(live, "status", "deploymentMode")
-    kept = recorded if recorded == mode.capitalize() else live_name
-    mode_name = kept if mode_named(kept) == mode else _spelling(cluster, namespace, mode)
+    # The annotation cannot change later. But 0.16 records the new name, and then refuses every update with the old.
+    is_stuck = dig(live, "status", "deploymentMode") == mode.capitalize() != live_name and _refuses_old_names(
+        cluster, namespace
+    )
+    mode_name = live_name if mode_named(live_name) == mode and not is_stuck else _spelling(cluster, namespace, mode)
     return Site(namespace, mode, mode_name, mode == "standard" or _SELECTOR_FLAG not in off)
 
 
@@ -84,23 +85,24 @@ def _has_stock_domain_template(cluster: Cluster) -> bool:
 
 
 def _spelling(cluster: Cluster, namespace: str, mode: Mode) -> str:
-    """0.15 knows only the old names, and 0.16 only the new. Each refuses a strategy in a mode that it does not know."""
-
-    def objection(name: str) -> str | None:
-        metadata = {"name": "inferstack-dry-run", "namespace": namespace, "annotations": {kinds.MODE_ANNOTATION: name}}
-        predictor = {
-            "containers": [{"name": kinds.CONTAINER, "image": CPU_IMAGE}],
-            "deploymentStrategy": {"type": "Recreate"},
-        }
-        manifest = {
-            "apiVersion": kinds.INFERENCE_SERVICES.api_version,
-            "kind": "InferenceService",
-            "metadata": metadata,
-        }
-        return cluster.objection_to({**manifest, "spec": {"predictor": predictor}})
-
-    is_new = objection("Standard") is None or "deploymentStrategy" in (objection(OLD_MODE_NAMES["standard"]) or "")
+    """0.15 knows only the old names, and 0.16 only the new."""
+    is_new = _objection(cluster, namespace, "Standard") is None or _refuses_old_names(cluster, namespace)
     return mode.capitalize() if is_new else OLD_MODE_NAMES[mode]
+
+
+def _refuses_old_names(cluster: Cluster, namespace: str) -> bool:
+    return "deploymentStrategy" in (_objection(cluster, namespace, OLD_MODE_NAMES["standard"]) or "")
+
+
+def _objection(cluster: Cluster, namespace: str, mode_name: str) -> str | None:
+    """Every release refuses a strategy unless it knows that name for Standard mode."""
+    metadata = {"name": "inferstack-dry-run", "namespace": namespace, "annotations": {kinds.MODE_ANNOTATION: mode_name}}
+    predictor = {
+        "containers": [{"name": kinds.CONTAINER, "image": CPU_IMAGE}],
+        "deploymentStrategy": {"type": "Recreate"},
+    }
+    manifest = {"apiVersion": kinds.INFERENCE_SERVICES.api_version, "kind": "InferenceService", "metadata": metadata}
+    return cluster.objection_to({**manifest, "spec": {"predictor": predictor}})
 
 
 def _needs(spec: Spec, mode: Mode) -> Iterator[Need]:

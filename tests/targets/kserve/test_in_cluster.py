@@ -116,7 +116,7 @@ def test_downtime_is_planned_only_where_it_is_needed(roll, kube, namespace):
         pod = rendered(spec, site.mode)["spec"]["predictor"]
         return plan_rollout(kube.cluster, MARK, Change(spec, site, pod, revision, {})).downtime
 
-    assert downtime() is None
+    assert downtime() is downtime(site=Site(namespace, "knative", "Knative")) is None
     assert "no node has room" in downtime(cpus=4)
     assert "no node has room" in downtime(minReplicas=2)
     assert downtime(cpus=4, rollout="rolling") is None
@@ -230,7 +230,8 @@ def test_the_clusters_one_name_is_not_taken_from_another_ingress(kube, kserve, n
 
 
 @pytest.mark.parametrize("version", ["0.15.2", "0.20.0"])
-def test_a_strict_dry_run_accepts_the_manifests(kube, kserve_crds, version, request):
+def test_a_strict_dry_run_accepts_the_manifests(kube, kserve, version, request):
+    kserve.become(version)
     if (crd := f"kserve-v{version}-inferenceservices.yaml") not in CRDS:
         request.addfinalizer(lambda: kube.install_crds(CRDS[0]))
         kube.install_crds(crd)
