@@ -5,9 +5,12 @@ import json
 import pytest
 import yaml
 
+from inferstack.errors import InferstackError
+from inferstack.targets.civo.teardown import await_volumes
 from tests.lab.charts import stand_in_charts
 from tests.lab.kserve import KSERVE
 from tests.lab.openai_stand_in import gateway_pods
+from tests.lab.processes import until
 from tests.support.project import Project, shipped_config
 
 pytestmark = pytest.mark.lab
@@ -77,3 +80,18 @@ def test_the_shipped_stack_previews_a_whole_cluster_within_the_quota(project, ci
     civo_cloud.quota["cpu_core"] = 5
     assert "cores: 6 more needed, 0 of 5 in use" in project.up(fails=True)
     assert civo_cloud.holdings() == {}
+
+
+def test_a_volume_that_the_user_retains_stops_the_destroy(kube, civo_cloud, namespace, monkeypatch):
+    for name, value in civo_cloud.environment.items():
+        monkeypatch.setenv(name, value)
+    cluster = civo_cloud.add_cluster("ours")
+    wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    metadata = {"name": "notes", "namespace": namespace}
+    claim = kube.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": wanted})
+    volume = until(lambda: kube.find("v1", "PersistentVolume", None, f"pvc-{claim['metadata']['uid']}"), "its volume")
+    kube.merge(volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    with pytest.raises(InferstackError, match=f"STILL BILLS.*{volume['metadata']['name']} is marked to be retained"):
+        await_volumes("LON1", cluster["id"])
+    kube.merge(volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
+    await_volumes("LON1", cluster["id"])

@@ -4,8 +4,9 @@ import threading
 
 import pytest
 
-from inferstack.cluster.waiting import wait
+from inferstack.cluster.waiting import Ready, wait
 from inferstack.errors import InferstackError
+from inferstack.inference_service.front_watch import FrontWatch
 from inferstack.inference_service.kinds import MODE_ANNOTATION
 from inferstack.inference_service.manifests import Site, revision_of
 from inferstack.inference_service.operations import ServiceOperations
@@ -15,7 +16,7 @@ from inferstack.inference_service.watch import InferenceServiceWatch
 from inferstack.probe import Probe
 from tests.lab.kserve import CRDS, KSERVE, knative_service
 from tests.lab.kubelet import Pretend
-from tests.lab.openai_stand_in import gateway_pods
+from tests.lab.openai_stand_in import answering, gateway_pods
 from tests.support.services import MARK, rendered, spec_of
 
 pytestmark = pytest.mark.lab
@@ -250,3 +251,18 @@ def test_a_strict_dry_run_accepts_the_manifests(kube, kserve, version, request):
     manifest["spec"]["predictor"]["maxReplica"] = 1
     with pytest.raises(InferstackError, match="maxReplica"):
         kube.apply(manifest, dry_run=True)
+
+
+def test_a_domain_is_tried_once_it_has_its_certificate(kube, kserve_crds, namespace):
+    def verdict(url, key="right"):
+        return FrontWatch(kube.cluster, namespace, "llama3-public", {"url": url}, Probe("llama3", [key])).look([])
+
+    with answering("llama3", lambda _, key: key == "right") as (port, asked):
+        url = f"http://127.0.0.1:{port}"
+        assert (verdict(url), asked) == (Ready({"url": url}), [])
+        metadata = {"name": "llama3-public", "namespace": namespace}
+        made = kube.apply({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": metadata})
+        kube.set_status(made, {"conditions": [{"type": "Ready", "status": "True"}]})
+        assert (verdict(url), len(asked)) == (Ready({"url": url}), 1)
+        assert "refuses the endpoint's key" in verdict(url, "wrong").reason
+    assert "no answer" in verdict(url).outputs["untried"]
