@@ -150,15 +150,20 @@ class Cluster:
             return reply
         raise self._error(reply)
 
+    def url(self, path: str) -> str:
+        return f"{self.configuration.host.rstrip('/')}{path}"
+
+    def login_headers(self) -> dict[str, str]:
+        """Asked each time: a token from an exec plugin expires during a long wait."""
+        return {item["key"]: item["value"] for item in self.configuration.auth_settings().values() if item["value"]}
+
     def _send(self, method: str, path: str, **options: Any) -> requests.Response:
         login = self.configuration
-        # Asked each time: a token from an exec plugin expires during a long wait.
-        headers = {item["key"]: item["value"] for item in login.auth_settings().values() if item["value"]}
         try:
             return self._session.request(
                 method,
-                login.host.rstrip("/") + path,
-                headers=headers | options.pop("headers", {}),
+                self.url(path),
+                headers=self.login_headers() | options.pop("headers", {}),
                 cert=(login.cert_file, login.key_file) if login.cert_file else None,
                 verify=login.verify_ssl and (login.ssl_ca_cert or True),
                 proxies={"https": login.proxy} if login.proxy else None,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from inferstack.cluster.client import Cluster
+from inferstack.cluster.client import PODS, Cluster
 from inferstack.cluster.names import Manifest
 from inferstack.errors import InferstackError
 
@@ -29,7 +29,7 @@ def forwarded(cluster: Cluster, find_pod: Callable[[], Manifest], pod_port: int,
     except OSError as error:
         raise InferstackError(f"Port {port} cannot be opened: {error.strerror}. Choose another.") from None
     with server:
-        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server.server_address[1]
         finally:
@@ -43,13 +43,17 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 def _open(cluster: Cluster, pod: Manifest, port: int) -> socket.socket:
-    from kubernetes import client, stream
+    # Not through CoreV1Api, which takes a second to load.
+    from kubernetes.client.exceptions import ApiException
+    from kubernetes.stream.ws_client import portforward_call
 
     name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
-    api = client.CoreV1Api(client.ApiClient(cluster.configuration))
+    url = cluster.url(f"{PODS.path(namespace, name)}/portforward")
     try:
-        tunnel: Any = stream.portforward(api.connect_get_namespaced_pod_portforward, name, namespace, ports=str(port))
-    except client.ApiException as error:
+        tunnel: Any = portforward_call(  # type: ignore[no-untyped-call]
+            cluster.configuration, "GET", url, query_params=[("ports", str(port))], headers=cluster.login_headers()
+        )
+    except ApiException as error:
         raise InferstackError(
             f"Port {port} of pod {name} cannot be forwarded: {str(error.reason).partition(' -+-+- ')[0]}. "
             f"Check that you may create and get pods/portforward in {namespace}."

@@ -126,7 +126,7 @@ def _last_words(cluster: Cluster, namespace: str, name: str) -> str:
             return trouble.text
         if dig(pod, "status", "phase") == "Failed":
             return str(dig(pod, "status", "message", default="it failed"))
-        time.sleep(0.5)
+        time.sleep(0.1)
     return "it did not end"
 
 
