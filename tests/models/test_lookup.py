@@ -50,6 +50,15 @@ def test_a_revision_is_resolved(hub):
         facts("org/m@v9")
 
 
+@pytest.mark.parametrize(("model", "branch"), [("org/m", "main"), ("org/m@refs/pr/1", "refs/pr/1")])
+def test_a_mirror_that_lists_branches_alone_gives_the_same_facts(hub, model, branch):
+    hub.add("org/m", checkpoint(2 * GB))
+    commit = hub.add("org/m", checkpoint(GB), revision=branch)
+    expected = facts(model)
+    hub.lists_commits = False
+    assert (facts(model), expected.revision) == (expected, commit)
+
+
 def test_a_quantization_is_picked_by_its_whole_name(hub):
     sizes = {"m-Q4_K_M": 4, "m-Q4_K_S": 3, "m-UD-Q4_K_XL": 5, "m.f16": 16, "m-BF16": 17, "mmproj-m-Q4_K_M": 1}
     hub.add("org/m", {f"{name}.gguf": gguf_of(size * GB) for name, size in sizes.items()})

@@ -71,6 +71,8 @@ class Hub:
         # Set to answer every request with this status and plain text, as a proxy does.
         self.outage = None
         self.honours_ranges = True
+        # A caching mirror may list branches alone.
+        self.lists_commits = True
         self.page_size = 1000
         # Set to another Hub's url to send downloads there, as the real hub sends them to its CDN.
         self.redirect_to = None
@@ -156,6 +158,8 @@ class _Handler(BaseHTTPRequestHandler):
         commit = repo.branches.get(revision, revision)
         if commit not in repo.commits:
             return self._error(404, "RevisionNotFound")
+        if route[2] == "tree" and revision == commit and not self.hub.lists_commits:
+            return self._reply(404, b"")
         files, name = repo.commits[commit], unquote(route[4])
         if api:
             return self._tree(files) if route[2] == "tree" else self._about(route[1], repo, commit)

@@ -27,6 +27,10 @@ class NeedsToken(InferstackError):
     """The repository is gated, and no token was at hand."""
 
 
+class _NotFound(InferstackError):
+    pass
+
+
 class HubRepository:
     header_budget = HEADER_BUDGET
 
@@ -46,15 +50,19 @@ class HubRepository:
             raise self._not_a_hub()
         self.commit = str(about["sha"])
         self.gated = bool(about.get("gated") or about.get("private"))
-        self.files = self._listing()
+        try:
+            self.files = self._listing(self.commit)
+        except _NotFound:
+            # A mirror may list a branch, but not the commit that it names for it.
+            self.files = self._listing(revision)
 
     def open(self, name: str) -> IO[bytes]:
         url = f"{self._hub}/{self._model.repo}/resolve/{self.commit}/{quote(name)}"
         return io.BufferedReader(RangeStream(lambda headers: self._get(url, headers)))
 
-    def _listing(self) -> list[ModelFile]:
+    def _listing(self, revision: str) -> list[ModelFile]:
         files: list[ModelFile] = []
-        url = f"{self._hub}/api/models/{self._model.repo}/tree/{self.commit}?recursive=true"
+        url = f"{self._hub}/api/models/{self._model.repo}/tree/{revision}?recursive=true"
         for _ in range(_MOST_PAGES):
             response = self._get(url)
             try:
@@ -83,13 +91,13 @@ class HubRepository:
                 model, "is gated, and the token has no access", "Accept its licence with the token's account"
             )
         if code == "RevisionNotFound":
-            return refusal(model, f"has no revision {model.revision or 'main'}", "Use a branch, a tag or a commit")
+            reason = f"has no revision {model.revision or 'main'}"
+            return _NotFound(*refusal(model, reason, "Use a branch, a tag or a commit").args)
         if status == 401 and self._token:
             return refusal(model, "was not found, or the hub rejected the token", "Check the name and the token")
         if status in (401, 404):
-            return refusal(
-                model, "was not found on the hub", f"Check the name; for a private or gated one, {_SET_TOKEN}"
-            )
+            way_out = f"Check the name; for a private or gated one, {_SET_TOKEN}"
+            return _NotFound(*refusal(model, "was not found on the hub", way_out).args)
         # A 403 without the hub's error code comes from a proxy or a mirror.
         return Unreachable(f"{host_of(self._hub)} answered {status}")
 
