@@ -93,10 +93,7 @@ def endpoint(url, _folder):
 
 
 def hub(url, _folder, token=KEY):
-    with (
-        mock.patch("inferstack_serving.weights.hub_access", lambda: HubAccess(url, False, 60)),
-        mock.patch("huggingface_hub.get_token", lambda: None),
-    ):
+    with mock.patch.dict(os.environ, HF_ENDPOINT=url), mock.patch("huggingface_hub.get_token", lambda: None):
         facts_of(HubModel("org/repo"), token, prefer_gguf=True)
 
 
