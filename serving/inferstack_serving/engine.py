@@ -153,7 +153,10 @@ class Engine:
     async def _failed(self, what: str) -> LaunchError:
         await asyncio.wait([self._reader], timeout=0.5)
         lines = "".join(f"\n  {line}" for line in self._last_lines) or " none"
-        return LaunchError(f"The engine {what}. Check the model and engineArgs. Its last lines:{lines}")
+        advice = "Check the model and engineArgs"
+        if self._process.returncode == -signal.SIGILL:
+            advice = "Its build does not suit this processor: use another build or image"
+        return LaunchError(f"The engine {what}. {advice}. Its last lines:{lines}")
 
 
 async def _kill(process: asyncio.subprocess.Process) -> None:

@@ -121,6 +121,14 @@ def test_a_damaged_model_ends_the_gateway_with_the_engines_lines(launch, gguf_mo
     assert "corrupted or incomplete" in gateway.log.read_text().rpartition("Its last lines")[2]
 
 
+def test_an_illegal_instruction_is_blamed_on_the_build(launch, tmp_path):
+    unfit = replace(launch, command=("sh", "-c", "ulimit -c 0; kill -ILL $$"))
+    with running_gateway(unfit, tmp_path, ready=False) as gateway:
+        assert gateway.process.wait(120) == 1
+
+    assert "Its build does not suit this processor" in gateway.log.read_text()
+
+
 def test_it_is_not_ready_until_the_model_has_answered(launch, tmp_path):
     silent = replace(launch, command=(sys.executable, "-c", "import time; time.sleep(300)"))
     with running_gateway(silent, tmp_path, ready=False) as gateway:

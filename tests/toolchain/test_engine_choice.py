@@ -3,7 +3,7 @@ import os
 import pytest
 
 from inferstack.errors import InferstackError
-from inferstack.toolchain import engine_build, host
+from inferstack.toolchain import engine_build, engine_choice, host
 from inferstack.toolchain.commands import run
 from inferstack.toolchain.engine_choice import choose_server
 
@@ -55,6 +55,13 @@ def test_a_gpu_with_its_toolkit_is_compiled_for(monkeypatch):
     monkeypatch.setattr(host, "cuda_compiler", lambda: "/opt/nvcc")
 
     assert {"-DGGML_CUDA=ON", "-DCMAKE_CUDA_COMPILER=/opt/nvcc"} <= set(engine_build._options())
+
+
+def test_a_processor_with_amx_gets_a_build_without_it(monkeypatch, llama_server):
+    assert "AMX_INT8" not in engine_choice._extensions_of(llama_server)
+    for flags, left_out in ((["avx2"], False), (["amx_int8", "avx2"], True)):
+        monkeypatch.setattr(host, "cpu_flags", flags.copy)
+        assert ("-DINFERSTACK_WITHOUT_AMX=ON" in engine_build._options()) == left_out
 
 
 def test_a_failed_step_shows_its_last_lines():

@@ -11,11 +11,15 @@ from tests.support.rented.rental import rental
 from tests.upgrade.checks import assert_upgrades
 
 
-def test_local(tmp_path, format_one, gguf_model):
+def test_local(tmp_path, format_one, llama_server, gguf_model):
     def outdated():
         return json.loads(inferstack(project, "status", "--json").stdout)["stacks"][0]["outdated"]
 
     with local_project(tmp_path, environment=python_path(format_one)) as project:
+        # Format 1's own build of the engine crashes on a processor with AMX.
+        project.environment["PATH"] = f"{llama_server.parent}:{project.environment['PATH']}"
+        # So the plan comes from the catalog, whose revision `gguf_model` has put into the cache.
+        project.environment["HF_HUB_OFFLINE"] = "1"
         project.configure(context=512, concurrency=1)
         project.up()
         outputs = project.outputs()

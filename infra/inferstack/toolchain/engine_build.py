@@ -53,6 +53,8 @@ def compiled_engine(progress: Progress) -> Path:
 
 def _options() -> list[str]:
     options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *(f"-D{name}=OFF" for name in _SWITCHED_OFF)]
+    if "amx_int8" in host.cpu_flags():
+        options.append("-DINFERSTACK_WITHOUT_AMX=ON")
     backend = host.gpu_backend()
     if backend == "CUDA" and (compiler := host.cuda_compiler()):
         return [*options, "-DGGML_CUDA=ON", f"-DCMAKE_CUDA_COMPILER={compiler}"]

@@ -28,4 +28,16 @@ function(inferstack_relax_cold_code)
   inferstack_optimise(llama-server-impl tools/server -O0 server.cpp server-models.cpp)
 endfunction()
 
+# Built by GCC 12.2, llama.cpp's AMX kernels end in an illegal instruction. AVX-512 takes their place.
+function(inferstack_leave_out_amx)
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mno-amx-int8 INFERSTACK_COMPILER_KNOWS_AMX)
+  if(INFERSTACK_COMPILER_KNOWS_AMX)
+    target_compile_options(ggml-cpu PRIVATE -mno-amx-int8)
+  endif()
+endfunction()
+
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL inferstack_relax_cold_code)
+if(INFERSTACK_WITHOUT_AMX)
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL inferstack_leave_out_amx)
+endif()
