@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The local stack needs none of the provider plugins that Pulumi would download.
 PULUMI := PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true PULUMI_SKIP_UPDATE_CHECK=true $(BIN)/pulumi
 
-.PHONY: up down setup test-quick test test-lab test-node live stateful lint bench soak lock
+.PHONY: up down setup test-quick test test-lab test-long test-node live stateful lint bench soak lock
 
 up: setup
 	@$(BIN)/python -m inferstack.cli.local_engine
@@ -28,11 +28,15 @@ test-quick: .venv/installed
 	$(BIN)/pytest -q -m "not lab and not slow"
 
 test: setup
-	$(BIN)/pytest -m "not lab"
+	$(BIN)/pytest -m "not lab and not long"
 
 test-lab: setup
 	$(BIN)/python -m tests.lab.plugins
-	$(BIN)/pytest -m "lab and not node"
+	$(BIN)/pytest -m "lab and not node and not long"
+
+test-long: setup
+	$(BIN)/python -m tests.lab.plugins
+	$(BIN)/pytest -m long
 
 test-node: setup
 	$(BIN)/python -m tests.lab.plugins

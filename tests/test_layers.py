@@ -13,6 +13,7 @@ def modules_after(code):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "forbidden"),
     [

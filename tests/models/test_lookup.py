@@ -140,6 +140,7 @@ def test_the_token_goes_to_the_hub_alone(hub):
     assert other.requests and not any("Authorization" in request.headers for request in other.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [403, 429, 503, 200])
 def test_the_catalog_stands_in_for_a_hub_that_is_out(hub, status):
     hub.outage = status

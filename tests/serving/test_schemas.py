@@ -207,6 +207,7 @@ NOISE = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=10 * EXAMPLES)
 @given(st.dictionaries(KEYWORDS, NOISE, max_size=4))
 def test_noise_in_a_schema_is_the_clients_mistake_at_worst(schema):

@@ -31,6 +31,7 @@ def sent(path=CHAT, launch=LAUNCH, **fields):
     return json.loads(openai_call(path, json.dumps({"messages": HELLO, **fields}).encode(), launch).payload)
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(path=st.sampled_from([CHAT, COMPLETIONS]), changes=CHANGES)
 def test_a_request_is_refused_or_within_the_limits(path, changes):
@@ -76,6 +77,7 @@ def test_vllm_gets_the_request_as_it_came():
     assert own.items() <= sent(launch=vllm, **own).items()
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(changes=CHANGES, name=st.sampled_from(["structured_outputs", "sampling_params", "text"]), value=VALUES)
 def test_whatever_goes_on_as_it_came_is_refused_or_passed_and_never_a_fault(changes, name, value):

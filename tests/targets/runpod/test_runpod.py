@@ -175,6 +175,7 @@ def test_a_failed_log_call_does_not_end_the_wait(stack):
     assert stack.up() == "created"
 
 
+@pytest.mark.slow
 def test_the_tail_of_a_log_stream_that_never_ends_is_read(stack):
     stack.up()
     events = b': keep-alive\n\ndata: not JSON\n\ndata: {"line": "Model loaded."}\n\n'
@@ -254,6 +255,7 @@ def test_an_image_that_does_not_exist_is_not_blamed_on_the_host(stack):
     assert (len(stack.cloud.created), stack.cloud.machines) == (1, {})
 
 
+@pytest.mark.slow
 def test_a_long_silent_download_is_not_taken_for_a_stuck_host(stack):
     stack.cloud.launch = imitation(booting=[page(502)] * 150)
     stack.up()
