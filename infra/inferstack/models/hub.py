@@ -85,19 +85,19 @@ class HubRepository:
     def _explained(self, status: int, code: str | None) -> InferstackError:
         model = self._model
         if code == "GatedRepo" and not self._token:
-            return NeedsToken(*refusal(model, "is gated", f"Accept its licence on the hub, then {_SET_TOKEN}").args)
+            return refusal(model, "is gated", f"Accept its licence on the hub, then {_SET_TOKEN}", NeedsToken)
         if code == "GatedRepo":
             return refusal(
                 model, "is gated, and the token has no access", "Accept its licence with the token's account"
             )
         if code == "RevisionNotFound":
             reason = f"has no revision {model.revision or 'main'}"
-            return _NotFound(*refusal(model, reason, "Use a branch, a tag or a commit").args)
+            return refusal(model, reason, "Use a branch, a tag or a commit", _NotFound)
         if status == 401 and self._token:
             return refusal(model, "was not found, or the hub rejected the token", "Check the name and the token")
         if status in (401, 404):
             way_out = f"Check the name; for a private or gated one, {_SET_TOKEN}"
-            return _NotFound(*refusal(model, "was not found on the hub", way_out).args)
+            return refusal(model, "was not found on the hub", way_out, _NotFound)
         # A 403 without the hub's error code comes from a proxy or a mirror.
         return Unreachable(f"{host_of(self._hub)} answered {status}")
 

@@ -22,8 +22,10 @@ _SUPPORT = re.compile(
 )
 
 
-def refusal(reference: object, reason: str, way_out: str) -> InferstackError:
-    return InferstackError(str(Problem("model", str(reference), reason, way_out)))
+def refusal(
+    reference: object, reason: str, way_out: str, kind: type[InferstackError] = InferstackError
+) -> InferstackError:
+    return kind(str(Problem("model", str(reference), reason, way_out)))
 
 
 def quant_in(name: str) -> str | None:

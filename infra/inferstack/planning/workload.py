@@ -52,10 +52,10 @@ class Workload:
                 "a safetensors repository" if facts.format == "gguf" else "a GGUF one, such as org/repo-GGUF:Q4_K_M"
             )
             reason = f"is {facts.format}, which {allowed[0].name} on target {offer.target} does not load"
-            raise WrongFormat(*refusal(facts.reference, reason, f"Name {wanted}").args)
+            raise refusal(facts.reference, reason, f"Name {wanted}", WrongFormat)
         if facts.format != "gguf" and self.quant:
             reason = f"has no GGUF files to pick {self.quant} from, and target {offer.target} does not convert a model"
-            raise WrongFormat(*refusal(facts.reference, reason, f"Remove :{self.quant}, or name a GGUF model").args)
+            raise refusal(facts.reference, reason, f"Remove :{self.quant}, or name a GGUF model", WrongFormat)
         return native
 
     @cached_property
