@@ -35,16 +35,6 @@ _SLOW_FILES = (
     "targets/local/", "targets/test_new_target.py", "test_live_run.py", "test_package.py",
     "test_sharing.py", "toolchain/test_converter.py", "upgrade/",
 )  # fmt: skip
-# What CI has no time for. `make test-long` runs them.
-_LONG_TESTS = (
-    "test_the_real_engine_agrees_with_the_quick_one[5]",
-    "test_a_new_release_changes_nothing_until_it_is_asked_for[cudo]",
-    "test_a_change_that_leaves_what_runs_alone_keeps_the_machine[cudo]",
-    "test_a_machine_that_never_answers_is_destroyed_at_the_deadline",
-    "test_the_cudo_stack_with_vllm_behind_caddy",
-    "test_plain_serve_run_serves_a_compiled_folder_with_real_vllm",
-    "test_the_image_has_ray_and_the_compiler_but_not_the_login",
-)
 
 
 def pytest_collection_modifyitems(items):
@@ -52,5 +42,3 @@ def pytest_collection_modifyitems(items):
         needs_engine = {"llama_server", "gguf_model", "mirror"} & set(item.fixturenames)
         if needs_engine or item.nodeid.removeprefix("tests/").startswith(_SLOW_FILES):
             item.add_marker(pytest.mark.slow)
-        if item.name in _LONG_TESTS:
-            item.add_marker(pytest.mark.long)

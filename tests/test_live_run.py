@@ -26,6 +26,7 @@ def test_a_cap_that_no_machine_meets_rents_none(tmp_path):
     assert "maxHourlyUsd" in report["steps"][0]["error"]
 
 
+@pytest.mark.long
 def test_a_machine_that_never_answers_is_destroyed_at_the_deadline(tmp_path):
     with closing(RunpodStandIn(launch=imitation(is_dead=True))) as cloud:
         done, report = live_run(tmp_path, "runpod", cloud.environment, "--minutes=0.5")

@@ -13,6 +13,9 @@ from tests.support.rented.rental import rental, status_with
 
 CREATE = r"POST .*/(pods|vm)"
 BOTH = pytest.mark.parametrize("project", ["runpod", "cudo"], indirect=True)
+BOTH_WITH_CUDO_LONG = pytest.mark.parametrize(
+    "project", ["runpod", pytest.param("cudo", marks=pytest.mark.long)], indirect=True
+)
 
 
 @pytest.fixture
@@ -27,7 +30,7 @@ def deployed(project, settings=None):
     return project.sole_machine()
 
 
-@BOTH
+@BOTH_WITH_CUDO_LONG
 def test_a_change_that_leaves_what_runs_alone_keeps_the_machine(project):
     one, other = GPUS[project.target]
     machine = deployed(project)
@@ -138,7 +141,7 @@ def test_orphans_after_the_state_is_lost(project, tmp_path):
     assert project.sole_machine()
 
 
-@BOTH
+@BOTH_WITH_CUDO_LONG
 def test_a_new_release_changes_nothing_until_it_is_asked_for(project, tmp_path):
     def outdated():
         return json.loads(inferstack(project, "status", "--json").stdout)["stacks"][0]["outdated"]

@@ -109,6 +109,7 @@ def test_the_runpod_stack_with_llama_cpp(tmp_path, mirror, llama_server, gguf_mo
         assert not [key for key in keys if key in project.stored_text()]
 
 
+@pytest.mark.long
 def test_the_cudo_stack_with_vllm_behind_caddy(tmp_path, mirror):
     def launch(command, environment):
         words = {"vllm": vllm_program(), launched(environment)["command"][2]: small_safetensors()}

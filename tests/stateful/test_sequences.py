@@ -18,6 +18,7 @@ KNOWN_SYMPTOMS = {
     "no machine", "a dead URL after the console", "a dead engine", "two machines", "not the declared keys",
     "paused, and one bills", "another account's key is believed", "a release replaces it", "on the CPU",
 }  # fmt: skip
+CHOSEN_SEEDS = json.loads(os.environ.get("INFERSTACK_AGREEMENT_SEEDS", "[]"))
 
 
 # The last two replace a machine whose engine has died.
@@ -26,7 +27,7 @@ def test_the_rule_holds(seed):
     assert any(succeeded for _, succeeded, *_ in play(*sequence(seed, 40), InProcess()))
 
 
-@pytest.mark.parametrize("seed", json.loads(os.environ.get("INFERSTACK_AGREEMENT_SEEDS", "[1, 5]")))
+@pytest.mark.parametrize("seed", CHOSEN_SEEDS or [1, pytest.param(5, marks=pytest.mark.long)])
 def test_the_real_engine_agrees_with_the_quick_one(seed, tmp_path):
     target, moves = sequence(seed, 22)
     assert play(target, moves, Cli(tmp_path)) == play(target, moves, InProcess())

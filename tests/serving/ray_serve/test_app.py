@@ -190,6 +190,7 @@ class TestRenderedConfiguration:
         assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
 
+@pytest.mark.long
 def test_plain_serve_run_serves_a_compiled_folder_with_real_vllm(host):
     host.real.touch()
     host.ray.apply({"applications": []})

@@ -50,6 +50,7 @@ def index():
 
 
 @pytest.mark.lab
+@pytest.mark.long
 def test_the_image_has_ray_and_the_compiler_but_not_the_login(docker, base_image, tmp_path):
     plugins = conda_environment("buildx", ["docker-buildx"], lambda _: None) / "bin"
     (tmp_path / "config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(plugins)]}))
