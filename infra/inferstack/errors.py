@@ -1,9 +1,11 @@
 """Failures that a user can act on. They are shown as text, never as a traceback."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 _LONGEST_VALUE = 120
+_URL_WITH_QUERY = re.compile(r"(https?://[^\s?]*)\?\S*[^\s.,:;)'\"`]", re.IGNORECASE)
 
 
 class InferstackError(Exception):
@@ -47,10 +49,15 @@ class Mistake(ValueError):
         self.way_out = way_out
 
 
+def without_queries(text: str) -> str:
+    """A signed URL's query is a credential."""
+    return _URL_WITH_QUERY.sub(r"\1", text)
+
+
 def _shown(value: object) -> str:
     if value is None:
         return ""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
+    text = str(value).lower() if isinstance(value, bool) else without_queries(str(value))
     if not text.isprintable() or not text or " " in text:
         text = repr(text) if isinstance(value, str) else text
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
