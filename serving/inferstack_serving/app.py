@@ -123,9 +123,10 @@ class _Routes:
         return Relay(runner, partial(self._metrics.count_tokens, request.scope[CALLER], runner.launch.model_name))
 
     def _description(self, runner: Runner, name: str) -> dict[str, Any]:
-        """OpenAI's fields, then KServe's."""
+        """OpenAI's fields, then ours, then KServe's."""
         openai = {"id": name, "object": "model", "created": self._created, "owned_by": "inferstack"}
-        return {**openai, "max_model_len": runner.launch.context, "name": name, "ready": runner.ready}
+        ours = {"max_model_len": runner.launch.context, **runner.launch.origin}
+        return {**openai, **ours, "name": name, "ready": runner.ready}
 
     @property
     def _longest_context(self) -> int:

@@ -9,6 +9,9 @@ API_KEY_VARIABLE = "INFERSTACK_API_KEY"
 PREVIOUS_API_KEY_VARIABLE = "INFERSTACK_PREVIOUS_API_KEY"
 # Names a rented machine.
 MACHINE_VARIABLE = "INFERSTACK_MACHINE"
+# Say what a model was made from. They stand in a launch's `environment`, which a gateway of any release takes.
+REFERENCE_VARIABLE = "INFERSTACK_MODEL_REFERENCE"
+REVISION_VARIABLE = "INFERSTACK_MODEL_REVISION"
 # Written only when they are set, so that an older gateway is asked for nothing that it lacks.
 _SINCE_FORMAT_ONE = ("folder", "passthrough", "silence_seconds", "linger_seconds")
 
@@ -63,6 +66,11 @@ class LaunchSpec:
     silence_seconds: float = 0
     # The longest that a container goes on accepting after SIGTERM, until routers have forgotten it.
     linger_seconds: float = 30
+
+    @property
+    def origin(self) -> dict[str, str | None]:
+        """As `/v1/models` tells it."""
+        return {"model": self.environment.get(REFERENCE_VARIABLE), "revision": self.environment.get(REVISION_VARIABLE)}
 
     def to_json(self) -> str:
         values = _without_later_defaults(LaunchSpec, asdict(self))

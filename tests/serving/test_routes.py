@@ -115,6 +115,7 @@ def test_a_model_is_described_for_both_protocols(gateway):
     assert [model.id for model in gateway.openai.models.list()] == ["tiny"]
     assert gateway.openai.models.retrieve("tiny").object == "model"
     assert {"name": "tiny", "ready": True}.items() <= gateway.get("/v1/models/tiny").json().items()
+    assert {"model": None, "revision": None}.items() <= gateway.get("/v1/models").json()["data"][0].items()
     assert gateway.get("/v1/models/other").status_code == 404
 
 

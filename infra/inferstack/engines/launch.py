@@ -1,12 +1,14 @@
 """The launch spec that our gateway gets."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from urllib.parse import urljoin, urlsplit
 
 from inferstack.engines import find_engine
 from inferstack.engines.run import Run
+from inferstack.errors import without_queries
 from inferstack.models.facts import ModelFacts
-from inferstack_serving.launch import Download, LaunchSpec, RemoteFile
+from inferstack_serving.launch import REFERENCE_VARIABLE, REVISION_VARIABLE, Download, LaunchSpec, RemoteFile
 
 
 def launch_of(run: Run, auth: bool, program: str | None = None, extra: Sequence[str] = ()) -> LaunchSpec:
@@ -22,6 +24,15 @@ def launch_of(run: Run, auth: bool, program: str | None = None, extra: Sequence[
         download=download_of(run.facts),
         auth=auth,
     )
+
+
+def with_origin(launch: LaunchSpec, facts: ModelFacts, sensitive: bool) -> LaunchSpec:
+    """Lets the gateway tell its clients what serves, unless that is the user's secret."""
+    told = {
+        REFERENCE_VARIABLE: None if sensitive else without_queries(facts.reference),
+        REVISION_VARIABLE: facts.revision,
+    }
+    return replace(launch, environment=launch.environment | {name: it for name, it in told.items() if it})
 
 
 def download_of(facts: ModelFacts) -> Download | None:

@@ -20,7 +20,10 @@ def render(draft: Draft) -> Json:
 
 
 def _predictors(draft: Draft, has_channel: bool) -> Json:
-    return {mode: predictor_template(draft.spec, draft.facts, draft.plan, mode, has_channel) for mode in OLD_MODE_NAMES}
+    return {
+        mode: predictor_template(draft.spec, draft.facts, draft.plan, mode, has_channel, draft.sensitive)
+        for mode in OLD_MODE_NAMES
+    }
 
 
 def inherit(former: FormerResources, draft: Draft) -> Json | None:

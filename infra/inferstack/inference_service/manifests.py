@@ -9,7 +9,7 @@ from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, object_name,
 from inferstack.cluster.pod import NO_SIDECAR, Resources, http_probe, pod_spec, pulled_with, secret_variables, variables
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
-from inferstack.engines.launch import launch_of
+from inferstack.engines.launch import launch_of, with_origin
 from inferstack.engines.run import sole_run
 from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
 from inferstack.inference_service.settings import Mode, ServiceSettings
@@ -71,13 +71,15 @@ def service_metadata(spec: Spec, site: Site, deployment_id: str) -> Manifest:
     }
 
 
-def predictor_template(spec: Spec, facts: ModelFacts, plan: Plan, mode: Mode, has_channel: bool = False) -> Manifest:
+def predictor_template(
+    spec: Spec, facts: ModelFacts, plan: Plan, mode: Mode, has_channel: bool = False, sensitive: bool = False
+) -> Manifest:
     """What is frozen: all of the predictor but the `Parts`. Without `has_channel`, the image may be of format 1."""
     size = size_of(spec, plan)
     program = find_engine(plan.engine).image.program
     launch = replace(launch_of(sole_run(spec, facts, plan), spec.auth, program), host="0.0.0.0", port=PORT)
     scaling = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
-    pod = _pod(launch, size)
+    pod = _pod(with_origin(launch, facts, sensitive), size)
     if has_channel:
         _mount_access(pod, spec)
         if (block := spec.block_as(ServiceSettings)).is_inline:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
-from inferstack.engines.launch import download_of
+from inferstack.engines.launch import download_of, with_origin
 from inferstack.engines.run import sole_run
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
@@ -33,7 +33,9 @@ class Container:
     environment: dict[str, str]
 
 
-def container(spec: Spec, facts: ModelFacts, plan: Plan, silence_seconds: float = 0) -> Container:
+def container(
+    spec: Spec, facts: ModelFacts, plan: Plan, silence_seconds: float = 0, sensitive: bool = False
+) -> Container:
     """`silence_seconds` is for a cloud whose proxy cuts silent requests."""
     run = sole_run(spec, facts, plan)
     engine = find_engine(run.plan.engine)
@@ -52,7 +54,7 @@ def container(spec: Spec, facts: ModelFacts, plan: Plan, silence_seconds: float 
         **engine.image_environment(run, STORAGE),
         **gateway_variables(f"{STORAGE}/inferstack", spec.block_as(RentedSettings)),
         # RunPod reads two braces as the start of a reference. In JSON they stand only within a string.
-        LAUNCH_VARIABLE: launch.to_json().replace("{{", "{\\u007b"),
+        LAUNCH_VARIABLE: with_origin(launch, facts, sensitive).to_json().replace("{{", "{\\u007b"),
     }
     return Container(list(ENTRYPOINT), [], environment)
 

@@ -25,6 +25,7 @@ def render(draft: Draft) -> Json:
         {"ruleType": "RULE_TYPE_INBOUND", "protocol": "PROTOCOL_TCP", "ports": str(port), "ipRangeCidr": network}
         for port, network in opened
     ]
+    inside = container(spec, facts, plan, sensitive=draft.sensitive)
     return {
         "gateway": True,
         "project": block.project,
@@ -40,7 +41,7 @@ def render(draft: Draft) -> Json:
         "domain": block.domain,
         "port": block.port,
         "host": host_files(block.port, block.domain),
-        "engine": {"image": block.image or image.reference, **asdict(container(spec, facts, plan))},
+        "engine": {"image": block.image or image.reference, **asdict(inside)},
     }
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from inferstack.contract.launch import Draft, FormerResources, model_stamp
-from inferstack.engines.launch import launch_of
+from inferstack.engines.launch import launch_of, with_origin
 from inferstack.engines.run import sole_run
 from inferstack.records import Json
 from inferstack.toolchain.source import RELEASE
@@ -15,6 +15,7 @@ _FORMAT_ONE_RELEASE = "0.3.36"
 def render(draft: Draft) -> Json:
     run = sole_run(draft.spec, draft.facts, draft.plan)
     launch = replace(launch_of(run, draft.spec.auth), model_stamp=model_stamp(draft.spec))
+    launch = with_origin(launch, draft.facts, draft.sensitive)
     facts = draft.facts.model_dump_json(include={"reference", "source", "format", "path", "files"})
     return _rendered(launch.to_json(), facts, RELEASE)
 

@@ -1,5 +1,6 @@
 """A RayService on RBLN NPUs."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,12 @@ from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms
-from inferstack.records import Json
+from inferstack.records import Json, with_texts
 from inferstack.spec import Reach, Spec
 from inferstack.targets.rbln.consequences import consequences
 from inferstack.targets.rbln.hardware import HARDWARE
 from inferstack.targets.rbln.settings import RblnSettings, check
+from inferstack_serving.launch import REFERENCE_VARIABLE
 
 if TYPE_CHECKING:
     from inferstack.cluster.waiting import Watch
@@ -56,6 +58,10 @@ class RblnTarget(ClusterTarget, KeepsVolume):
         from inferstack.targets.rbln.launch import inherit
 
         return inherit(former, draft)
+
+    def legible(self, launch: Json) -> object:
+        # Format 1 has the commit alone, where the reference may name a branch.
+        return with_texts(launch, lambda text: re.sub(rf'{REFERENCE_VARIABLE}[\\":\s]+[^"]*', "", text))
 
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.rbln.component import deploy

@@ -12,7 +12,7 @@ from inferstack.targets.rbln.workload import take_image_out, workload_of
 
 
 def render(draft: Draft) -> Json:
-    workload = workload_of(draft.spec, draft.facts, draft.plan)
+    workload = workload_of(draft.spec, draft.facts, draft.plan, draft.sensitive)
     image = rendered_image(workload.block, "rbln")
     return {"image": image, "job": job_template(workload), "service": service_template(workload)}
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from inferstack.cluster.names import Manifest, object_name
 from inferstack.cluster.pod import Resources, device_tolerations, pod_spec, pulled_with
-from inferstack.engines.launch import launch_of
+from inferstack.engines.launch import launch_of, with_origin
 from inferstack.engines.run import sole_run
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
@@ -82,7 +82,7 @@ class Workload:
         return template
 
 
-def workload_of(spec: Spec, facts: ModelFacts, plan: Plan) -> Workload:
+def workload_of(spec: Spec, facts: ModelFacts, plan: Plan, sensitive: bool = False) -> Workload:
     """Raises `InferstackError` where the compiler would refuse the plan."""
     block, family = spec.block_as(RblnSettings), family_of(plan.provider_id or plan.hardware)
     if family is None:
@@ -116,7 +116,7 @@ def workload_of(spec: Spec, facts: ModelFacts, plan: Plan) -> Workload:
         cache_dir=VOLUME_PATH,
         start_timeout_seconds=_ENGINE_START_SECONDS,
     )
-    return Workload(spec, family, compilation, launch)
+    return Workload(spec, family, compilation, with_origin(launch, facts, sensitive))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ _BYTES_A_REFERENCE = 200
 def render(draft: Draft) -> Json:
     """RunPod shows a pod's arguments and variables to every reader, so sensitive ones become its secrets."""
     spec, facts, plan, sensitive = draft.spec, draft.facts, draft.plan, draft.sensitive
-    block, inside = spec.block_as(RunpodSettings), container(spec, facts, plan, _SILENCE_SECONDS)
+    block, inside = spec.block_as(RunpodSettings), container(spec, facts, plan, _SILENCE_SECONDS, sensitive)
     image = find_engine(plan.engine).image
     private = {}
     if sensitive:
