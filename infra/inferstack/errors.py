@@ -5,13 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 _LONGEST_VALUE = 120
-_URL_WITH_QUERY = re.compile(r"(https?://[^\s?]*)\?\S*[^\s.,:;)'\"`]", re.IGNORECASE)
+_PUNCTUATION = ".,:;?)]}>'\"`"
 
 
 class InferstackError(Exception):
     """The message names the cause and the way out, and holds no secret."""
 
     exit_status = 2
+
+    def __str__(self) -> str:
+        return without_queries(super().__str__())
+
+
+class OutOfReach(InferstackError):
+    """This machine lacks the token or the network to tell. The settings may well be right."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +58,22 @@ class Mistake(ValueError):
 
 def without_queries(text: str) -> str:
     """A signed URL's query is a credential."""
-    return _URL_WITH_QUERY.sub(r"\1", text)
+    return re.sub(r"\S+", _without_query, text)
+
+
+def _without_query(word: re.Match[str]) -> str:
+    # No scheme is asked for: libraries quote a request by its path, and people leave it out.
+    address, _, query = word[0].partition("?")
+    bare = query.rstrip(_PUNCTUATION)
+    return address + query[len(bare) :] if bare and ("/" in address or "=" in bare) else word[0]
 
 
 def _shown(value: object) -> str:
     if value is None:
         return ""
-    text = str(value).lower() if isinstance(value, bool) else without_queries(str(value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    # A query that was pasted with spaces or line breaks runs to the value's end.
+    text = text.partition("?")[0] if "://" in text else without_queries(text)
     if not text.isprintable() or not text or " " in text:
         text = repr(text) if isinstance(value, str) else text
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -6,12 +6,17 @@ from urllib.parse import quote, unquote, urlsplit
 
 import requests
 
+from inferstack.errors import InferstackError, OutOfReach
 from inferstack.models.contents import facts_in
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.models.reference import UrlModel
 from inferstack.models.selection import part_names, refusal
 from inferstack.models.web import HEADER_BUDGET, RangeStream, Unreachable, get, host_of, new_session
 from inferstack.web import Session
+
+
+class _Missing(Unreachable):
+    pass
 
 
 class _Parts:
@@ -39,7 +44,8 @@ class _Parts:
         response = get(self._session, self.url_of(name), headers)
         if not response.ok and response.status_code != 416:
             response.close()
-            raise Unreachable(f"{host_of(self._url)} answered {response.status_code} for {name!r}")
+            kind = _Missing if response.status_code in (404, 410) else Unreachable
+            raise kind(f"{host_of(self._url)} answered {response.status_code} for {name!r}")
         return response
 
 
@@ -51,4 +57,5 @@ def read_url(model: UrlModel) -> ModelFacts:
             origin = ModelFacts(reference=unsigned, source="url", format="gguf", url=parts.url_of(parts.files[0].name))
             return facts_in(parts, origin, None, parts.name, prefer_gguf=True)
     except Unreachable as cause:
-        raise refusal(unsigned, f"cannot be read: {cause}", "Check the URL and the network") from None
+        kind = InferstackError if isinstance(cause, _Missing) else OutOfReach
+        raise refusal(unsigned, f"cannot be read: {cause}", "Check the URL and the network", kind) from None

@@ -11,7 +11,7 @@ from urllib.parse import quote, urljoin
 
 import requests
 
-from inferstack.errors import InferstackError
+from inferstack.errors import InferstackError, OutOfReach
 from inferstack.models.facts import ModelFile
 from inferstack.models.reference import HubModel
 from inferstack.models.selection import refusal
@@ -23,12 +23,20 @@ _MOST_PAGES = 20
 _SET_TOKEN = "set HF_TOKEN, or in a stack `pulumi config set --secret hfToken`"
 
 
-class NeedsToken(InferstackError):
+class NeedsToken(OutOfReach):
     """The repository is gated, and no token was at hand."""
 
 
 class _NotFound(InferstackError):
     pass
+
+
+class _NotShown(_NotFound, OutOfReach):
+    """To a stranger, a private repository looks like one that does not exist."""
+
+
+class HiddenFromToken(_NotFound):
+    """Only another token could find it."""
 
 
 class HubRepository:
@@ -87,17 +95,20 @@ class HubRepository:
         if code == "GatedRepo" and not self._token:
             return refusal(model, "is gated", f"Accept its licence on the hub, then {_SET_TOKEN}", NeedsToken)
         if code == "GatedRepo":
-            return refusal(
-                model, "is gated, and the token has no access", "Accept its licence with the token's account"
-            )
+            way_out = "Accept its licence with the token's account"
+            return refusal(model, "is gated, and the token has no access", way_out, OutOfReach)
         if code == "RevisionNotFound":
             reason = f"has no revision {model.revision or 'main'}"
             return refusal(model, reason, "Use a branch, a tag or a commit", _NotFound)
         if status == 401 and self._token:
-            return refusal(model, "was not found, or the hub rejected the token", "Check the name and the token")
+            reason = "was not found, or the hub rejected the token"
+            return refusal(model, reason, "Check the name and the token", OutOfReach)
+        if status == 404 and self._token:
+            way_out = "Check the name, and that the token's account may see it"
+            return refusal(model, "was not found on the hub", way_out, HiddenFromToken)
         if status in (401, 404):
             way_out = f"Check the name; for a private or gated one, {_SET_TOKEN}"
-            return refusal(model, "was not found on the hub", way_out, _NotFound)
+            return refusal(model, "was not found on the hub", way_out, _NotShown)
         # A 403 without the hub's error code comes from a proxy or a mirror.
         return Unreachable(f"{host_of(self._hub)} answered {status}")
 

@@ -1,5 +1,6 @@
 """A model's facts, without downloading its weights. Each source is imported only when it is needed."""
 
+from inferstack.errors import OutOfReach, without_queries
 from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import HubModel, LocalModel, ModelReference, StoredModel, UrlModel
@@ -23,7 +24,7 @@ def facts_of(model: ModelReference, token: str | None, prefer_gguf: bool) -> Mod
             note = "The model's memory is unknown: only the cluster can read its storage."
             kind = "gguf" if prefer_gguf else "safetensors"
             return ModelFacts.model_validate(
-                {"reference": str(model), "source": "storage", "format": kind, "notes": (note,)}
+                {"reference": without_queries(str(model)), "source": "storage", "format": kind, "notes": (note,)}
             )
 
 
@@ -47,4 +48,4 @@ def _from_hub(model: HubModel, token: str | None, prefer_gguf: bool) -> ModelFac
         if facts := catalog_facts(model, f"The hub is unreachable ({cause})"):
             return facts
         reason = f"is not in the bundled catalog, and the hub is unreachable: {cause}"
-        raise refusal(model, reason, "Check the network and HF_ENDPOINT, or name a local file") from None
+        raise refusal(model, reason, "Check the network and HF_ENDPOINT, or name a local file", OutOfReach) from None
