@@ -60,3 +60,34 @@ def test_a_broken_file_is_explained(content, words):
         parsed(content)
 
     assert "hunter2" not in str(error.value)
+
+
+def multiplied(template):
+    levels = (f"a{n}: &a{n} " + template % ", ".join([f"*a{n - 1}"] * 10) for n in range(1, 9))
+    return "\n".join(["a0: &a0 {x: 1}", *levels, CLEAN])
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        pytest.param(multiplied("[%s]"), "too large", id="aliases"),
+        pytest.param(multiplied("{<<: [%s]}"), "too large", id="merge keys"),
+        pytest.param(f"a: &a {'x' * 20_000}\nb: [{'*a,' * 100}]", "too large", id="a long text, often"),
+        pytest.param("a: " + "[" * 100_000, "nested", id="depth"),
+        pytest.param(
+            "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)), "nested", id="chain"
+        ),
+        pytest.param("#" * 2**20 + "\n" + CLEAN, "larger than 1 MiB", id="size"),
+        pytest.param(CLEAN + "  apiKey: *hunter2\n", "undefined alias\\.", id="a key like an alias"),
+        pytest.param(CLEAN + "  auth: !!bool hunter2\n", "not valid YAML", id="a tag"),
+    ],
+)
+def test_a_file_past_the_limits_is_refused(content, words):
+    with pytest.raises(InferstackError, match=words):
+        parsed(content)
+
+
+def test_modest_anchors_work_and_a_time_stays_text():
+    spec = parsed("shared: &env {AT: 1:30}\n" + CLEAN + "  engineEnv: {<<: *env, B: 2}\n")
+
+    assert spec.engine_env == {"AT": "1:30", "B": "2"}

@@ -10,6 +10,7 @@ from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError
 from inferstack.review.changes import changes_between
 from inferstack.settings import stack_files as files
+from inferstack.settings.bounded_yaml import document_of
 from inferstack.targets import find_target
 
 
@@ -74,7 +75,7 @@ def _at_commit(folder: Path, base: str) -> tuple[dict[str, Any], dict[str, bytes
     commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{base}^{{commit}}").decode().strip()
     if not commit:
         raise InferstackError(f"--base: {base} is not a commit of this repository. Fetch it, or name another.")
-    project = files.document_of(_git(folder, "show", f"{commit}:./Pulumi.yaml"), "Pulumi.yaml")
+    project = document_of(_git(folder, "show", f"{commit}:./Pulumi.yaml"), "Pulumi.yaml")
     listing = _git(folder, "ls-tree", "-z", "--name-only", commit, "--", f"{files.stacks_folder(project)}/")
     paths = {files.stack_name(Path(path).name): path for path in listing.decode(errors="replace").split("\0")}
     return project, {stack: _git(folder, "show", f"{commit}:./{path}") for stack, path in paths.items() if stack}

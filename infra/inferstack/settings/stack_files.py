@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from inferstack.errors import InferstackError
+from inferstack.settings.bounded_yaml import LARGEST_FILE, document_of
 from inferstack.settings.stack_config import parse_stack_config
 from inferstack.spec import Spec
 from inferstack.values import MASK, folded
@@ -23,13 +22,19 @@ def stack_name(file_name: str) -> str | None:
     return match[1] if match else None
 
 
+def start_of(path: Path) -> bytes:
+    """Enough of the file for `document_of` to read or to refuse it."""
+    with path.open("rb") as file:
+        return file.read(LARGEST_FILE + 1)
+
+
 def project_of(folder: Path) -> dict[str, Any]:
     path = folder / "Pulumi.yaml"
     if not path.is_file():
         raise InferstackError(
             f"{folder.absolute()} has no Pulumi.yaml. Run this in a project, or `inferstack init DIR`."
         )
-    return document_of(path.read_bytes(), path.name)
+    return document_of(start_of(path), path.name)
 
 
 def stacks_folder(project: dict[str, Any]) -> str:
@@ -38,7 +43,7 @@ def stacks_folder(project: dict[str, Any]) -> str:
 
 def stack_files(folder: Path) -> dict[str, bytes]:
     paths = sorted((folder / stacks_folder(project_of(folder))).glob("Pulumi.*"))
-    return {name: path.read_bytes() for path in paths if (name := stack_name(path.name)) and path.is_file()}
+    return {name: start_of(path) for path in paths if (name := stack_name(path.name)) and path.is_file()}
 
 
 def read_stack(folder: Path, stack: str) -> Spec:
@@ -48,45 +53,27 @@ def read_stack(folder: Path, stack: str) -> Spec:
     return parse_stack_file(files[stack], stack, project_of(folder))
 
 
-def parse_stack_file(content: bytes, stack: str, project: dict[str, Any]) -> Spec:
-    name = str(project.get("name", "inferstack"))
+def project_name(project: dict[str, Any]) -> str:
+    return str(project.get("name", "inferstack"))
+
+
+def stack_config(document: dict[str, Any], stack: str, project: dict[str, Any]) -> dict[str, Any]:
+    """By `namespace:key`, over the project's defaults. An encrypted value is still its map."""
     defaults = {key: _project_value(value) for key, value in _config_of(project, "Pulumi.yaml").items()}
-    file_name = f"Pulumi.{stack}.yaml"
-    entries = (*defaults.items(), *_config_of(document_of(content, file_name), file_name).items())
-    config = {(str(key) if ":" in str(key) else f"{name}:{key}"): _masked(value) for key, value in entries}
+    entries = (*defaults.items(), *_config_of(document, f"Pulumi.{stack}.yaml").items())
+    return {(str(key) if ":" in str(key) else f"{project_name(project)}:{key}"): value for key, value in entries}
+
+
+def is_encrypted(value: object) -> bool:
+    return isinstance(value, dict) and set(value) == {"secure"}
+
+
+def parse_stack_file(content: bytes, stack: str, project: dict[str, Any]) -> Spec:
+    config = _masked(stack_config(document_of(content, f"Pulumi.{stack}.yaml"), stack, project))
     for key, value in config.items():
         if value == MASK and folded(key.rpartition(":")[2]) in ("model", "engineargs", "engineenv"):
             raise EncryptedSetting(f"{key} is encrypted, so only `pulumi preview` can plan this stack.")
-    return parse_stack_config(config, stack, name)
-
-
-def document_of(content: bytes, file_name: str) -> dict[str, Any]:
-    try:
-        document = yaml.load(content, _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        # PyYAML's own text quotes the line, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        cause = getattr(error, "problem", None) or getattr(error, "reason", None) or "it cannot be read"
-        raise InferstackError(f"{file_name} is not valid YAML{where}: {cause}. Fix the file, as UTF-8.") from None
-    if not isinstance(document, dict | None):
-        raise InferstackError(f"{file_name} is not a YAML map. Start it with `config:`.")
-    return document or {}
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, as Pulumi does, and leaves dates as the text that they were."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key.value, str) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    return parse_stack_config(config, stack, project_name(project))
 
 
 def _config_of(document: dict[str, Any], file_name: str) -> dict[Any, Any]:
@@ -100,10 +87,7 @@ def _project_value(entry: Any) -> Any:
     return entry.get("value", entry.get("default")) if isinstance(entry, dict) else entry
 
 
-def _masked(value: Any, depth: int = 8) -> Any:
-    # YAML's anchors can make a value endless.
-    if isinstance(value, dict | list) and depth == 0:
-        raise InferstackError("A setting is nested too deeply, or refers to itself. Write it out plainly.")
+def _masked(value: Any) -> Any:
     if isinstance(value, dict):
-        return MASK if set(value) == {"secure"} else {key: _masked(item, depth - 1) for key, item in value.items()}
-    return [_masked(item, depth - 1) for item in value] if isinstance(value, list) else value
+        return MASK if is_encrypted(value) else {key: _masked(item) for key, item in value.items()}
+    return [_masked(item) for item in value] if isinstance(value, list) else value
