@@ -90,13 +90,17 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _text(loader: _Loader, node: yaml.Node) -> object:
+    return loader.construct_yaml_str(node)
+
+
 def _number(loader: _Loader, node: yaml.Node) -> object:
     # To PyYAML, 1:30 is a number in base 60, and a long one takes minutes.
     if ":" in node.value or len(node.value) > _LONGEST_NUMBER:
-        return loader.construct_yaml_str(node)
+        return _text(loader, node)
     return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_yaml_str(node))
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _text)
 _Loader.add_constructor("tag:yaml.org,2002:int", _number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _number)
