@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from time import sleep
 from typing import BinaryIO
 
@@ -11,6 +13,36 @@ _TRIES = 6
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _PASSING_FAULTS = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)
 _LONGEST_PAUSE = 300
+# An ImportError is for a SOCKS proxy, which needs another package.
+_FAULTS = (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError)
+
+
+@dataclass(frozen=True)
+class Source:
+    url: str
+    token: str | None
+    size: int | None
+    timeout: float
+
+    def headers(self) -> dict[str, str]:
+        login = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        return {"User-Agent": "inferstack", "Accept-Encoding": "identity", **login}
+
+
+@dataclass(frozen=True)
+class Version:
+    """How a server tells one content of a URL from the next."""
+
+    etag: str | None
+    modified: str | None
+
+    @property
+    def name(self) -> str | None:
+        return self.etag or self.modified
+
+    @property
+    def for_ranges(self) -> str | None:
+        return self.modified if (self.etag or "W/").startswith("W/") else self.etag
 
 
 class TransferFailed(Exception):
@@ -23,14 +55,26 @@ class TransferFailed(Exception):
         self.passing = passing or self.status in _PASSING_STATUSES
 
 
-def transfer(
-    url: str, token: str | None, file: BinaryIO, size: int | None, timeout: float, on_bytes: Callable[[int], None]
-) -> None:
+def version_of(source: Source) -> Version:
+    """Has no name if the server does not tell, cannot be reached, or offers another size than was planned for."""
+    # A signed URL allows no HEAD.
+    headers = source.headers() | {"Range": "bytes=0-0"}
+    with (
+        suppress(*_FAULTS),
+        httpx2.stream("GET", source.url, headers=headers, timeout=source.timeout, follow_redirects=True) as reply,
+    ):
+        size = reply.headers.get("Content-Range" if reply.status_code == 206 else "Content-Length", "")
+        if reply.is_success and (source.size is None or size.rpartition("/")[2] == str(source.size)):
+            return Version(reply.headers.get("ETag"), reply.headers.get("Last-Modified"))
+    return Version(None, None)
+
+
+def transfer(source: Source, version: Version, file: BinaryIO, on_bytes: Callable[[int], None]) -> None:
     """Appends what `file` lacks. It gives up after several tries in a row that get no further."""
     furthest, failures = file.tell(), 0
-    while file.tell() != size:
+    while file.tell() != source.size:
         try:
-            return _attempt(url, token, file, size, timeout, on_bytes)
+            return _attempt(source, version, file, on_bytes)
         except TransferFailed as failure:
             failures = 1 if file.tell() > furthest else failures + 1
             furthest = max(furthest, file.tell())
@@ -40,23 +84,20 @@ def transfer(
     return None
 
 
-def _attempt(
-    url: str, token: str | None, file: BinaryIO, size: int | None, timeout: float, on_bytes: Callable[[int], None]
-) -> None:
-    headers = {"User-Agent": "inferstack", "Accept-Encoding": "identity"}
-    if token:
-        headers["Authorization"] = f"Bearer {token}"
+def _attempt(source: Source, version: Version, file: BinaryIO, on_bytes: Callable[[int], None]) -> None:
+    headers, size = source.headers(), source.size
     if file.tell():
         headers["Range"] = f"bytes={file.tell()}-"
+        # A server whose content has changed then sends all of it.
+        headers |= {"If-Range": version.for_ranges} if version.for_ranges else {}
     try:
         # httpx2 drops the token when it is redirected to another host or port, and never reads .netrc.
-        with httpx2.stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as reply:
+        with httpx2.stream("GET", source.url, headers=headers, timeout=source.timeout, follow_redirects=True) as reply:
             _line_up(file, reply, size)
             for chunk in reply.iter_bytes():
                 file.write(chunk)
                 on_bytes(file.tell())
-    # An ImportError is for a SOCKS proxy, which needs another package.
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError) as error:
+    except _FAULTS as error:
         raise TransferFailed(type(error).__name__, passing=isinstance(error, _PASSING_FAULTS)) from None
     if size is not None and file.tell() != size:
         raise TransferFailed(f"{file.tell()} bytes came, not {size}", passing=file.tell() < size)

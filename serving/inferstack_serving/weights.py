@@ -3,17 +3,21 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
 
+from inferstack_serving import seals
 from inferstack_serving.hub_access import hub_access
 from inferstack_serving.launch import LAUNCH_VARIABLE, Download, LaunchError, LaunchSpec, RemoteFile
-from inferstack_serving.transfer import TransferFailed, transfer
+from inferstack_serving.transfer import Source, TransferFailed, Version, transfer, version_of
 
 Progress = Callable[[str], None]
 _WORTH_REPORTING = 2**24
@@ -35,18 +39,20 @@ def folder_of(download: Download, cache: Path) -> Path:
 
 
 def fetch(download: Download, cache: Path, token: str | None, progress: Progress, if_full: str = _MAKE_ROOM) -> Path:
-    """Returns `model_file`. A file gets its name only when it is whole and checked. `if_full` is a way out."""
+    """Returns `model_file`. Files that are there already are read whole, to find damage. `if_full` is a way out."""
     folder = folder_of(download, cache)
     try:
         for file in download.files:
             path = _path_of(file, download, cache)
             if not path.resolve().is_relative_to(folder.resolve()):
                 raise LaunchError(f"The model names a file outside its own folder: {file.name!r}.")
-            if not _is_whole(path, file):
+            version = _version(download, file, token)
+            if not _is_whole(path, file, version, thorough=True):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(f"{path}.lock"):
-                    if not _is_whole(path, file):
-                        _fetch_file(download, file, path, token, progress, if_full)
+                    if not _is_whole(path, file, version, thorough=False):
+                        _fetch_file(download, file, version, path, token, progress, if_full)
+            seals.amend(path, origin=version.name)
     except OSError as error:
         way_out = f" {if_full}." if error.errno == errno.ENOSPC else ""
         raise LaunchError(f"Cannot store the model in {folder}: {error.strerror or error}.{way_out}") from None
@@ -57,40 +63,82 @@ def _path_of(file: RemoteFile, download: Download, cache: Path) -> Path:
     return folder_of(download, cache) / (file.name.rpartition("/")[2] if download.folder else file.name)
 
 
-def _is_whole(path: Path, file: RemoteFile) -> bool:
-    return path.is_file() and file.size in (None, path.stat().st_size)
+def is_undamaged(path: Path, file: RemoteFile, thorough: bool) -> bool:
+    if path.is_file() and file.size not in (None, path.stat().st_size):
+        seals.condemn(path)
+        return False
+    return seals.is_sound(path, thorough, file.sha256)
+
+
+def _is_whole(path: Path, file: RemoteFile, version: Version, thorough: bool) -> bool:
+    return is_undamaged(path, file, thorough) and _is_of(version, path)
+
+
+def _is_of(version: Version, path: Path) -> bool:
+    if version.name and (known := seals.seal_of(path)) and known.origin:
+        return known.origin == version.name
+    with suppress(ValueError):
+        return parsedate_to_datetime(version.modified).timestamp() <= path.stat().st_mtime if version.modified else True
+    return True
+
+
+def _version(download: Download, file: RemoteFile, token: str | None) -> Version:
+    """Only a file that neither a checksum nor a commit pins can change."""
+    if file.sha256 or (not file.url and re.fullmatch("[0-9a-f]{40}", download.revision or "")):
+        return Version(None, None)
+    return Version(None, None) if hub_access().is_offline else version_of(_source(download, file, token))
+
+
+def _source(download: Download, file: RemoteFile, token: str | None) -> Source:
+    hub, revision = hub_access(), quote(download.revision or "main", safe="")
+    url = file.url or f"{hub.endpoint}/{download.repo}/resolve/{revision}/{quote(file.name)}"
+    # The hub's token goes to the hub alone.
+    return Source(url, None if file.url else (token or hub.saved_token or "").strip(), file.size, hub.timeout_seconds)
 
 
 def _fetch_file(
-    download: Download, file: RemoteFile, path: Path, token: str | None, progress: Progress, if_full: str
+    download: Download,
+    file: RemoteFile,
+    version: Version,
+    path: Path,
+    token: str | None,
+    progress: Progress,
+    if_full: str,
 ) -> None:
+    if hub_access().is_offline:
+        state = "is damaged" if path.exists() else "is not downloaded yet"
+        raise LaunchError(f"{file.name} {state}, and HF_HUB_OFFLINE is set. Unset it.")
+    if path.exists():
+        damaged = (seals.seal_of(path) or seals.Seal()).damaged
+        progress(f"{file.name} {'is damaged' if damaged else 'has changed on its server'}: downloading it again")
+        # A volume has room for one copy.
+        path.unlink()
     partial = path.with_name(f"{path.name}.partial")
     have = partial.stat().st_size if partial.exists() else 0
-    if file.size is None or have > file.size:
+    if file.size is None or have > file.size or (have and not _is_of(version, partial)):
         partial.unlink(missing_ok=True)
         have = 0
+    if version.name:
+        seals.amend(partial, origin=version.name)
     free = shutil.disk_usage(path.parent).free
     if file.size and file.size - have > free:
         raise LaunchError(
             f"{file.name} needs {(file.size - have) / 1e9:.1f} GB more, but {path.parent} has {free / 1e9:.1f} GB "
             f"free. {if_full}."
         )
-    hub = hub_access()
-    if hub.is_offline:
-        raise LaunchError(f"{file.name} is not downloaded yet, and HF_HUB_OFFLINE is set. Unset it.")
-    revision = quote(download.revision or "main", safe="")
-    url = file.url or f"{hub.endpoint}/{download.repo}/resolve/{revision}/{quote(file.name)}"
-    # The hub's token goes to the hub alone.
-    token = None if file.url else (token or hub.saved_token or "").strip()
+    source = _source(download, file, token)
     with partial.open("ab") as stream:
         try:
-            transfer(url, token, stream, file.size, hub.timeout_seconds, _reporter(file, progress))
+            transfer(source, version, stream, _reporter(file, progress))
         except TransferFailed as failure:
-            raise LaunchError(_explained(failure, download, file, url)) from None
-    if file.sha256 and _sha256(partial) != file.sha256:
+            raise LaunchError(_explained(failure, download, file, source.url)) from None
+    sha256 = seals.sha256_of(partial)
+    if file.sha256 not in (None, sha256):
         partial.unlink()
         raise LaunchError(f"{file.name} arrived damaged: its checksum is wrong. It was removed; try again.")
     partial.replace(path)
+    seals.seal(path, version.name, sha256)
+    seals.seal_file(partial).unlink(missing_ok=True)
 
 
 def _explained(failure: TransferFailed, download: Download, file: RemoteFile, url: str) -> str:
@@ -101,11 +149,6 @@ def _explained(failure: TransferFailed, download: Download, file: RemoteFile, ur
         advice = "Check the model's name, and hfToken if it is private" if download.repo else "Check the URL"
         return f"{source} answered {failure.status} for {file.name}. {advice}."
     return f"Downloading {file.name} from {source} failed ({failure}). Try again; it goes on where it stopped."
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _reporter(file: RemoteFile, progress: Progress) -> Callable[[int], None]:

@@ -1,6 +1,7 @@
 """The one small chat model that the tests run."""
 
 from inferstack.paths import cache_dir
+from inferstack.toolchain.conversion_inputs import former_stem
 from inferstack.toolchain.converter import converted_model
 from inferstack_serving.launch import Download, RemoteFile
 from inferstack_serving.weights import fetch
@@ -13,9 +14,11 @@ _WEIGHTS = RemoteFile(
 _SUPPORT = (
     "config.json",
     "generation_config.json",
+    "merges.txt",
     "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "vocab.json",
 )
 
 
@@ -27,3 +30,10 @@ def small_safetensors():
 
 def small_gguf(quant="Q4_K_M"):
     return converted_model(small_safetensors(), quant, print)
+
+
+def leave_for_format_one(gguf):
+    """Under the name that its code looks for, which spares it a conversion."""
+    name = former_stem(small_safetensors()).name
+    if not (path := gguf.with_name(f"{name}-Q4_K_M.gguf")).exists():
+        path.hardlink_to(gguf)

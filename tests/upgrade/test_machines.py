@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cli import inferstack
 from tests.support.local import ask, local_project, processes_of
+from tests.support.models import leave_for_format_one
 from tests.support.releases import python_path
 from tests.support.rented.rental import rental
 from tests.upgrade.checks import assert_upgrades
@@ -20,6 +21,7 @@ def test_local(tmp_path, format_one, llama_server, gguf_model):
         project.environment["PATH"] = f"{llama_server.parent}:{project.environment['PATH']}"
         # So the plan comes from the catalog, whose revision `gguf_model` has put into the cache.
         project.environment["HF_HUB_OFFLINE"] = "1"
+        leave_for_format_one(gguf_model)
         project.configure(context=512, concurrency=1)
         project.up()
         outputs = project.outputs()

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from inferstack.cli.bench import bench
+from inferstack.cli.cache import cache
 from inferstack.cli.chat import chat
 from inferstack.cli.connect import connect
 from inferstack.cli.init import init
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, plan, report, status, chat, connect, logs, bench, upgrade, orphans):
+for command in (init, plan, report, status, chat, connect, logs, bench, upgrade, orphans, cache):
     app.command()(command)
 
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferstack.models.facts import ModelFacts
+from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.models.reference import LocalModel
+from inferstack.models.selection import gguf_models, safetensors_sets
 from inferstack.plan import Plan
 from inferstack.records import Json
 from inferstack.spec import Spec
+from inferstack.toolchain.conversion_inputs import is_as_formerly_converted, support_key
 
 # Set by `inferstack upgrade` for the one `pulumi up` that it runs.
 UPGRADE_VARIABLE = "INFERSTACK_UPGRADE"
@@ -44,9 +46,18 @@ def model_stamp(spec: Spec) -> str:
     try:
         files = _weight_files(spec.model.path)
         changed = max((file.stat().st_mtime_ns for file in files), default=0)
-        return f"{stamp}, {sum(file.stat().st_size for file in files)} bytes at {changed}"
+        stamp = f"{stamp}, {sum(file.stat().st_size for file in files)} bytes at {changed}"
+        # States hold stamps without this part, which stay true until one of those files changes.
+        if _is_converted(spec.model.path) and not is_as_formerly_converted(spec.model.path):
+            return f"{stamp}, with {support_key(spec.model.path)[:16]}"
+        return stamp
     except OSError:
         return f"{stamp}, unreadable"
+
+
+def _is_converted(path: Path) -> bool:
+    found = [ModelFile(name=it.name) for it in (*path.glob("*"), *path.glob("*/*.gguf"))]
+    return bool(safetensors_sets(found)) and not gguf_models(found)
 
 
 def _weight_files(path: Path) -> list[Path]:

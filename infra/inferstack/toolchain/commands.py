@@ -1,5 +1,6 @@
 """Runs set-up commands, quietly unless they fail."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -56,8 +57,8 @@ def own_program(name: str) -> str:
     return shutil.which(name, path=str(Path(sys.executable).parent)) or name
 
 
-def conda_create(prefix: Path, packages: Sequence[str]) -> bool:
-    """False where neither micromamba nor conda is installed."""
+def conda_create(prefix: Path, packages: Sequence[str], downloads: str | None = None) -> bool:
+    """False where neither micromamba nor conda is installed. `downloads` takes the place of conda's own cache."""
     program = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if program is None:
         return False
@@ -66,5 +67,6 @@ def conda_create(prefix: Path, packages: Sequence[str]) -> bool:
     run(
         f"Installing {packages[0]} from conda-forge",
         [program, "create", "--yes", "--prefix", prefix, *channel, *packages],
+        {**os.environ, "CONDA_PKGS_DIRS": downloads} if downloads else None,
     )
     return True

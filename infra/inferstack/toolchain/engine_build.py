@@ -1,6 +1,5 @@
 """Compiles llama-server and llama-quantize for this machine, once."""
 
-import hashlib
 import os
 import platform
 import re
@@ -14,11 +13,18 @@ from inferstack.errors import InferstackError
 from inferstack.paths import cache_dir
 from inferstack.toolchain import host
 from inferstack.toolchain.commands import Progress, own_program, run
+from inferstack.toolchain.reuse import key_of, reading, reusable
 from inferstack.toolchain.source import RELEASE, llama_cpp_source
+from inferstack_serving import seals
 from inferstack_serving.threads import usable_cpus
 
 _PROGRAMS = ("llama-server", "llama-quantize")
 _FAST_BUILD = Path(__file__).with_name("fast_build.cmake")
+# Its SHA-256 in the releases whose builds do not name it.
+_FORMER_FAST_BUILD = "dc43927d541c238389ecb1dbfb1ce682f17a6c2adef5039a51f1a7604ad6a5fd"
+# CMake takes these from the environment.
+_COMPILERS = {"CC": "cc", "CXX": "c++"}
+_FLAGS = ("CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS", "CUDAHOSTCXX", "CMAKE_TOOLCHAIN_FILE")
 _MEMORY_PER_JOB = 3 * 2**29
 _SWITCHED_OFF = (
     "BUILD_SHARED_LIBS", "LLAMA_OPENSSL", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_APP",
@@ -29,11 +35,9 @@ _SWITCHED_OFF = (
 def compiled_engine(progress: Progress) -> Path:
     """The folder that holds both programs."""
     options = _options()
-    # Machines that share a home folder must not run each other's instructions.
-    variant = hashlib.sha256(repr((options, host.cpu_flags())).encode()).hexdigest()[:12]
-    folder = cache_dir() / "engine" / f"{RELEASE}-{platform.machine()}-{variant}"
+    folder = _folder(options)
     programs = folder / "bin"
-    if programs.exists():
+    if reusable(programs, progress):
         return programs
     _require_compilers()
     folder.mkdir(parents=True, exist_ok=True)
@@ -44,11 +48,51 @@ def compiled_engine(progress: Progress) -> Path:
         progress("Waiting for another process that is compiling the engine")
         lock.acquire()
     try:
-        if not programs.exists():
-            _compile(folder, options, progress)
+        if not seals.is_sound(programs, thorough=False):
+            source = llama_cpp_source(progress)
+            with reading(source.parents[1]):
+                _compile(source, folder, options, progress)
     finally:
         lock.release()
     return programs
+
+
+def _folder(options: list[str]) -> Path:
+    # Machines that share a home folder must not run each other's instructions.
+    former = cache_dir() / "engine" / f"{RELEASE}-{platform.machine()}-{key_of(options, host.cpu_flags())[:12]}"
+    script = seals.sha256_of(_FAST_BUILD)
+    flags = {name: value for name in _FLAGS if (value := os.environ.get(name))}
+    stem, compilers = f"{former.name}-{key_of(script, flags)[:8]}", _compiler_versions(options)
+    own = former.with_name(f"{stem}-{key_of(compilers)[:8]}")
+    if (script, flags) == (_FORMER_FAST_BUILD, {}) and _is_former_build(former / "bin", own.name, compilers[1]):
+        return former
+    if not all(compilers):
+        # A build outlives the compiler that made it.
+        return max((it.parent for it in former.parent.glob(f"{stem}-*/bin")), default=own)
+    return own
+
+
+def _compiler_versions(options: list[str]) -> list[str]:
+    """Of C, C++ and, if it is used, CUDA. Empty for one that is missing."""
+    commands = [_compiler(variable) for variable in _COMPILERS]
+    commands += [[it.partition("=")[2]] for it in options if it.startswith("-DCMAKE_CUDA_COMPILER=")]
+    return [" ".join((*it[1:], text)) if (text := host.version_text(*it)) else "" for it in commands]
+
+
+def _compiler(variable: str) -> list[str]:
+    return os.environ.get(variable, "").split() or [_COMPILERS[variable]]
+
+
+def _is_former_build(programs: Path, key: str, compiler: str) -> bool:
+    """Whether an earlier release made `programs` of the same inputs. The server tells which compiler built it."""
+    if (known := seals.seal_of(programs)) and known.origin:
+        return known.origin == key or not compiler
+    if not seals.is_sound(programs, thorough=True):
+        return False
+    built_with = re.search(r"built with \S+ (\d+\.\d+\.\d+)", host.version_text(str(programs / "llama-server")))
+    if built_with and built_with[1] in compiler:
+        seals.amend(programs, origin=key)
+    return built_with is not None and (built_with[1] in compiler or not compiler)
 
 
 def _options() -> list[str]:
@@ -62,15 +106,13 @@ def _options() -> list[str]:
 
 
 def _require_compilers() -> None:
-    if not all(
-        shutil.which(os.environ.get(variable, name).split()[0]) for variable, name in (("CC", "cc"), ("CXX", "c++"))
-    ):
+    if not all(shutil.which(_compiler(variable)[0]) for variable in _COMPILERS):
         install = host.install_hint("build-essential", "gcc-c++", "xcode-select --install")
         raise InferstackError(f"Compiling the engine needs a C++ compiler. Install one with `{install}`.")
 
 
-def _compile(folder: Path, options: list[str], progress: Progress) -> None:
-    source, build, cmake = llama_cpp_source(progress), folder / "build", own_program("cmake")
+def _compile(source: Path, folder: Path, options: list[str], progress: Progress) -> None:
+    build, cmake = folder / "build", own_program("cmake")
     # An interrupted build goes on where it stopped, even from another project's environment.
     (build / "CMakeCache.txt").unlink(missing_ok=True)
     tools = (
@@ -89,5 +131,8 @@ def _compile(folder: Path, options: list[str], progress: Progress) -> None:
     jobs = max(1, min(usable_cpus(), psutil.virtual_memory().available // _MEMORY_PER_JOB))
     command = [cmake, "--build", str(build), "--parallel", str(jobs), "--target", *_PROGRAMS]
     run("Compiling the engine", command, {**os.environ, "NINJA_STATUS": "[%f/%t] "}, report)
+    shutil.rmtree(folder / "bin", ignore_errors=True)
+    origin = (seals.seal_of(folder / "bin") or seals.Seal()).origin
     (build / "bin").rename(folder / "bin")
+    seals.seal(folder / "bin", origin)
     shutil.rmtree(build)

@@ -44,6 +44,15 @@ def cuda_compiler() -> str | None:
     return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
 
 
+def version_text(*command: str) -> str:
+    """Empty for a program that is missing or does not run."""
+    try:
+        done = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace", timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return "" if done.returncode else done.stdout + done.stderr
+
+
 def install_hint(debian: str, fedora: str, mac: str) -> str:
     if sys.platform == "darwin":
         return mac

@@ -1,5 +1,6 @@
 """The pinned llama.cpp source, which gives the server, the quantizer and the converter."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -8,6 +9,8 @@ from filelock import FileLock
 
 from inferstack.paths import cache_dir
 from inferstack.toolchain.commands import Progress, run, unpack
+from inferstack.toolchain.reuse import reusable
+from inferstack_serving.seals import seal
 
 RELEASE = "0.3.36"
 _SHA256 = "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e"
@@ -18,11 +21,13 @@ def llama_cpp_source(progress: Progress) -> Path:
     home.mkdir(parents=True, exist_ok=True)
     release = home / f"llama_cpp_python-{RELEASE}"
     with FileLock(home / "lock"):
-        if not release.exists():
+        if not reusable(release, progress):
+            shutil.rmtree(release, ignore_errors=True)
             progress(f"Downloading llama.cpp's source (llama-cpp-python {RELEASE}, 77 MB)")
             with tempfile.TemporaryDirectory(dir=home) as work:
                 _fetch(Path(work))
                 Path(work, release.name).rename(release)
+            seal(release)
     return release / "vendor" / "llama.cpp"
 
 

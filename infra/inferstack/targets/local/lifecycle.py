@@ -10,7 +10,7 @@ from inferstack.errors import InferstackError
 from inferstack.probe import NotYet, Probe
 from inferstack.resources import this_run
 from inferstack.resources.dynamic import Properties, has_unknown, is_unknown, without
-from inferstack.targets.local import orders, processes, server
+from inferstack.targets.local import cached, orders, processes, server
 from inferstack.targets.local.record import ServerRecord
 from inferstack_serving.launch import LaunchSpec
 
@@ -74,6 +74,8 @@ def _trouble(record: ServerRecord) -> str | None:
         return "The server is not running."
     if status["fingerprint"] != record.fingerprint:
         return "The server has the settings of an interrupted run."
+    if cached.runs_on_damage(record):
+        return "The server runs on damaged weights."
     try:
         _prove(record, record.port)
     except NotYet as answer:
@@ -108,7 +110,8 @@ def _serve(old: ServerRecord, new: ServerRecord, program: str | None) -> tuple[i
     if current and new.wanted_port in (None, current):
         launch = _prepared(new, program)
         if not _gets_new_gateway(old, new):
-            _give_order(new, launch, current, _lacks_room_for_both(old, new))
+            mends_in_little_room = _lacks_room_for_two(old, new) and cached.runs_on_damage(old)
+            _give_order(new, launch, current, _lacks_room_for_both(old, new) or mends_in_little_room)
             return current, launch.command[0]
         processes.stop(deployment_id)
         current = None
@@ -148,11 +151,9 @@ def _gets_new_gateway(old: ServerRecord, new: ServerRecord) -> bool:
 
 def _prepared(record: ServerRecord, program: str | None) -> LaunchSpec:
     # Imported late, so that an `up` with no changes loads neither the hub client nor the toolchain.
-    from inferstack.models.facts import ModelFacts
-    from inferstack.targets.local.preparation import engine_for, prepared
+    from inferstack.targets.local.preparation import prepared_for
 
-    launch, facts, say = LaunchSpec.from_json(record.launch), ModelFacts.model_validate_json(record.facts), _once_each()
-    return prepared(launch, facts, record.quant, engine_for(record, program, say), record.hf_token, say)
+    return prepared_for(record, program, _once_each())
 
 
 def _give_order(record: ServerRecord, launch: LaunchSpec, port: int, make_room: bool) -> None:

@@ -1,0 +1,140 @@
+"""The checksums of a cached file or folder, kept beside it, by which damage is found."""
+
+import hashlib
+import json
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+SUFFIX = ".seal"
+_ZEROS = bytes(2**21)
+_TEXT = (".json", ".jinja", ".txt", ".tiktoken")
+
+
+@dataclass(frozen=True)
+class Seal:
+    # By relative name: the SHA-256, and the `_status` that the file had when that was last true.
+    files: dict[str, list[str]] = field(default_factory=dict)
+    # What it was made of, where its name does not tell.
+    origin: str | None = None
+    used: float = 0
+    damaged: bool = False
+    # Outlasts the mending, since an engine may still have the damaged file open.
+    damages: int = 0
+
+
+def seal_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}{SUFFIX}")
+
+
+def seal_of(path: Path) -> Seal | None:
+    try:
+        return Seal(**json.loads(seal_file(path).read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError):
+        return Seal()
+
+
+def seal(path: Path, origin: str | None = None, sha256: str | None = None) -> None:
+    """Declares `path` sound as it is. `sha256` spares reading a file again."""
+    found = [it for it in path.rglob("*") if it.is_file() and not it.is_symlink()] if path.is_dir() else [path]
+    files = {str(it.relative_to(path)): [sha256 or _sha256(it), _status(it)] for it in found}
+    _write(path, Seal(files, origin, time.time(), damages=(seal_of(path) or Seal()).damages))
+
+
+def amend(path: Path, *, origin: str | None = None) -> None:
+    """Notes a use, and with it the `origin`."""
+    known = seal_of(path) or Seal()
+    _write(path, replace(known, origin=origin or known.origin, used=time.time()))
+
+
+def condemn(path: Path) -> None:
+    known = seal_of(path) or Seal()
+    _write(path, replace(known, damaged=True, damages=known.damages + (not known.damaged)))
+
+
+def is_sound(path: Path, thorough: bool, sha256: str | None = None) -> bool:
+    """Unless `thorough`, only files that were written to are read. `sha256` is what a file must have."""
+    if not path.exists():
+        return False
+    known = seal_of(path)
+    if sha256 and (known is None or known.files.get(".", [""])[0] != sha256):
+        known = replace(known or Seal(used=path.stat().st_mtime), files={".": [sha256, ""]})
+    elif known is None:
+        return _adopt(path)
+    stored = seal_of(path)
+    files = _checked(path, known.files, thorough or known.damaged)
+    # Another process may have made it again meanwhile.
+    if seal_of(path) == stored:
+        if not files:
+            condemn(path)
+        elif (checked := replace(known, files=files, damaged=False)) != stored:
+            _write(path, checked)
+    return bool(files)
+
+
+def sha256_of(file: Path) -> str:
+    """Without reading a file whose seal still holds."""
+    digest, status = (seal_of(file) or Seal()).files.get(".", ("", ""))
+    return digest if status == _status(file) else _sha256(file)
+
+
+def _checked(path: Path, files: dict[str, list[str]], thorough: bool) -> dict[str, list[str]]:
+    """Empty if one of them is damaged."""
+    checked = {}
+    for name, (digest, status) in files.items():
+        file = path / name
+        with suppress(OSError):
+            now = _status(file)
+            if (now == status and not thorough) or _sha256(file) == digest:
+                checked[name] = [digest, now]
+                continue
+        if file.parent.name != "__pycache__":
+            return {}
+        # Python writes these again by itself.
+        file.unlink(missing_ok=True)
+    return checked
+
+
+def _adopt(path: Path) -> bool:
+    """An earlier release kept no checksums, so what it left is judged by the signs of damage."""
+    made = path.stat()
+    if path.is_dir():
+        files = (it for it in path.rglob("*") if "__pycache__" not in it.parts and not it.is_dir())
+        sound = all(it.lstat().st_mtime <= made.st_ctime + 1 for it in files)
+    elif path.suffix in _TEXT:
+        sound = b"\0" not in path.read_bytes()
+    else:
+        with path.open("rb") as file:
+            sound = _ZEROS not in iter(lambda: file.read(len(_ZEROS)), b"")
+    if sound:
+        seal(path)
+        _write(path, replace(seal_of(path) or Seal(), used=made.st_mtime))
+    else:
+        condemn(path)
+    return sound
+
+
+def _status(file: Path) -> str:
+    # A program can put the time of the last write back, but not that of the last change.
+    status = file.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _write(path: Path, known: Seal) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}{SUFFIX}")
+    # A full or read-only volume still serves what it holds.
+    with suppress(OSError):
+        try:
+            draft.write_text(json.dumps(vars(known)))
+            draft.replace(seal_file(path))
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,160 @@
+"""Downloads that went bad on the disk, or changed on their server."""
+
+import asyncio
+import hashlib
+import os
+import random
+from dataclasses import replace
+
+import pytest
+
+from inferstack_serving import seals
+from inferstack_serving.launch import Download, LaunchError, LaunchSpec, RemoteFile
+from inferstack_serving.model_check import checked_again
+from inferstack_serving.weights import fetch, model_file
+from tests.support.damage import DAMAGES, zeroed
+from tests.support.hub import Hub
+from tests.support.rented.server import Reply, Server
+
+CONTENT, OTHER = (random.Random(seed).randbytes(300_000) for seed in (1, 2))
+FILE = RemoteFile("m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+UNPINNED = replace(FILE, sha256=None)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as running:
+        running.point_at(monkeypatch)
+        yield running
+
+
+@pytest.fixture
+def site():
+    """A web server, whose `reply` the test replaces."""
+    server = Server(lambda _: server.reply)
+    server.download = Download((replace(UNPINNED, url=f"{server.url}/m.gguf"),))
+    yield server
+    server.close()
+
+
+def published(hub, file=FILE, content=CONTENT):
+    return Download((file,), "org/repo", hub.add("org/repo", {file.name: content}))
+
+
+def left_by_an_earlier_release(download, cache, content):
+    path = model_file(download, cache)
+    path.parent.mkdir(parents=True)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("file", [FILE, UNPINNED])
+def test_a_damaged_download_is_fetched_again(hub, tmp_path, file, damage):
+    download, said = published(hub, file), []
+    damage(fetch(download, tmp_path, None, print))
+
+    assert fetch(download, tmp_path, None, said.append).read_bytes() == CONTENT
+    assert said == ["m.gguf is damaged: downloading it again"]
+
+
+def test_damage_that_leaves_no_trace_in_the_files_times_is_found_before_a_start(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(seals, "_status", lambda _: "never changes")
+    download = published(hub)
+    zeroed(path := fetch(download, tmp_path, None, print))
+
+    assert seals.is_sound(path, thorough=False)
+    assert fetch(download, tmp_path, None, print).read_bytes() == CONTENT
+
+
+def test_the_quick_check_reads_only_what_was_written_to(hub, tmp_path, monkeypatch):
+    path = fetch(published(hub), tmp_path, None, print)
+    with monkeypatch.context() as patch:
+        patch.delattr(seals, "_sha256")
+        assert seals.is_sound(path, thorough=False, sha256=FILE.sha256)
+    zeroed(path)
+
+    assert not seals.is_sound(path, thorough=False)
+
+
+@pytest.mark.parametrize("file", [FILE, UNPINNED])
+def test_an_earlier_releases_download_is_kept_without_a_request(hub, tmp_path, file):
+    download = published(hub, file)
+    left_by_an_earlier_release(download, tmp_path, CONTENT)
+
+    assert (fetch(download, tmp_path, None, print).read_bytes(), hub.requests) == (CONTENT, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "pinned"),
+    [("m.gguf", CONTENT, True), ("m.gguf", CONTENT * 80, False), ("config.json", b'{"layers": 30}', False)],
+    ids=["checksum", "zeros", "text"],
+)
+def test_an_earlier_releases_damaged_download_is_not(hub, tmp_path, name, content, pinned):
+    download = published(hub, RemoteFile(name, len(content), FILE.sha256 if pinned else None), content)
+    zeroed(left_by_an_earlier_release(download, tmp_path, content))
+
+    assert fetch(download, tmp_path, None, print).read_bytes() == content
+
+
+def test_a_damaged_seal_costs_no_download_where_a_checksum_is_known(hub, tmp_path):
+    download = published(hub)
+    zeroed(seals.seal_file(fetch(download, tmp_path, None, print)))
+    hub.requests.clear()
+
+    assert (fetch(download, tmp_path, None, print).read_bytes(), hub.requests) == (CONTENT, [])
+
+
+def test_offline_the_damage_is_named(hub, tmp_path, monkeypatch):
+    download = published(hub)
+    zeroed(fetch(download, tmp_path, None, print))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    with pytest.raises(LaunchError, match="is damaged, and HF_HUB_OFFLINE is set"):
+        fetch(download, tmp_path, None, print)
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [("ETag", '"1"', '"2"'), ("Last-Modified", "Mon, 02 Mar 2026 10:00:00 GMT", "Sun, 01 Mar 2026 10:00:00 GMT")],
+)
+def test_a_url_is_fetched_again_only_when_its_content_has_changed(site, tmp_path, header, first, second):
+    def fetched(reply):
+        site.reply = reply
+        return fetch(site.download, tmp_path, None, print).read_bytes()
+
+    assert fetched(Reply(200, CONTENT, {header: first})) == CONTENT
+    assert fetched(Reply(200, OTHER, {header: first})) == CONTENT
+    # A signature has expired; and a file that the plan was not made for.
+    assert fetched(Reply(403, b"")) == fetched(Reply(200, b"short", {header: second})) == CONTENT
+    assert fetched(Reply(200, OTHER, {header: second})) == OTHER
+
+
+def test_an_earlier_releases_copy_of_a_url_is_judged_by_its_age(site, tmp_path):
+    os.utime(left_by_an_earlier_release(site.download, tmp_path, CONTENT), (0, 0))
+    site.reply = Reply(200, OTHER, {"ETag": '"2"', "Last-Modified": "Mon, 02 Mar 2026 10:00:00 GMT"})
+
+    assert fetch(site.download, tmp_path, None, print).read_bytes() == OTHER
+
+
+def test_two_contents_of_a_url_are_never_joined(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("inferstack_serving.transfer._TRIES", 1)
+    published(hub)
+    download = Download((UNPINNED,), "org/repo")
+    hub.cut(after=100_000, times=2)
+    with pytest.raises(LaunchError, match="goes on where it stopped"):
+        fetch(download, tmp_path, None, print)
+    published(hub, content=OTHER)
+
+    assert fetch(download, tmp_path, None, print).read_bytes() == OTHER
+
+
+def test_a_restart_mends_a_download_and_refuses_other_damaged_weights(site, tmp_path):
+    site.reply = Reply(200, CONTENT)
+    zeroed(path := fetch(site.download, tmp_path, None, print))
+    launch = LaunchSpec("m", "llama.cpp", ("engine",), 1, 1, model_path=str(path), cache_dir=str(tmp_path))
+
+    with pytest.raises(LaunchError, match="is damaged"):
+        asyncio.run(checked_again(launch))
+    asyncio.run(checked_again(replace(launch, download=site.download)))
+    assert path.read_bytes() == CONTENT
