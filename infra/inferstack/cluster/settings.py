@@ -87,6 +87,17 @@ class ClusterSettings(NamespaceSettings):
     kube_context: NoEffect[Text | None] = None
 
 
+def moves_cluster(old: NamespaceSettings, new: NamespaceSettings) -> bool:
+    return (
+        isinstance(old, ClusterSettings) and isinstance(new, ClusterSettings) and old.kube_context != new.kube_context
+    )
+
+
+def moves(old: NamespaceSettings, new: NamespaceSettings) -> bool:
+    """Whether the settings name another place for the objects."""
+    return old.namespace != new.namespace or moves_cluster(old, new)
+
+
 class ImageSettings(Settings):
     image: ForEngine[ImageReference | None] = None
     base_image: ForEngine[ImageReference | None] = None

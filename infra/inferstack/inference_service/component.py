@@ -21,6 +21,7 @@ from inferstack.inference_service import kinds, manifests
 from inferstack.inference_service.front import Front
 from inferstack.inference_service.manifests import Parts, Site
 from inferstack.inference_service.room import Change, plan_rollout
+from inferstack.inference_service.rules import model_needs
 from inferstack.inference_service.settings import ServiceSettings
 from inferstack.inference_service.sizing import size_of
 from inferstack.inference_service.survey import survey
@@ -51,14 +52,7 @@ def needs(deployment: Deployment) -> list[str]:
     spec, facts = deployment.spec, deployment.facts
     block = spec.block_as(ServiceSettings)
     found = [] if spec.paused or block.is_inline else image_needs(block, spec.target)
-    if facts.format != "gguf":
-        found.append(f"model: {spec.model} has no GGUF file, and the image converts nothing. Name a GGUF repository.")
-    found += token_needs(deployment)
-    # A file system keeps some of the volume for itself.
-    least = int((facts.weights_bytes or 0) * 1.1 / 2**30) + 1
-    if 0 < block.cache_gb < least:
-        found.append(f"{spec.target}.cacheGb: {block.cache_gb} is too small for this model. Use {least} or more.")
-    return found
+    return [*found, *model_needs(spec, facts), *token_needs(deployment)]
 
 
 def ask_for(needs: Sequence[str]) -> None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from inferstack.cluster.settings import image_problems
+from inferstack.cluster.settings import image_problems, moves, moves_cluster
+from inferstack.contract.change import differ, relaunches
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.inference_service.settings import ServiceSettings
+from inferstack.models.facts import ModelFacts
 from inferstack.spec import Reach, Spec
 
 
@@ -47,19 +49,57 @@ def _expose_problems(spec: Spec, block: ServiceSettings) -> Iterator[Problem]:
         yield Problem("minReplicas", 0, reason, "Keep one replica")
 
 
-def consequences(old: Planned, new: Planned) -> list[str]:
+def model_needs(spec: Spec, facts: ModelFacts) -> Iterator[str]:
+    if facts.format != "gguf":
+        yield f"model: {facts.reference} has no GGUF file, and the image converts nothing. Name a GGUF repository."
+    # A file system keeps some of the volume for itself.
+    least, given = int((facts.weights_bytes or 0) * 1.1 / 2**30) + 1, spec.block_as(ServiceSettings).cache_gb
+    if 0 < given < least:
+        yield f"{spec.target}.cacheGb: {given} is too small for this model. Use {least} or more."
+
+
+def consequences(old: Planned, new: Planned, has_new_nodes: bool = False) -> list[str]:
     before, after = (it.spec.block_as(ServiceSettings) for it in (old, new))
-    if old.spec.paused or new.spec.paused:
-        return ["pods removed", "downtime"] if not old.spec.paused else []
-    moved = (old.spec.name, before.namespace, before.mode) != (new.spec.name, after.namespace, after.mode)
+    if new.spec.paused:
+        return [] if old.spec.paused else ["pods removed", "downtime"]
+    # `auto` keeps the mode that the service has.
+    other_mode = after.mode not in ("auto", before.mode)
+    moved = old.spec.name != new.spec.name or moves(before, after) or (other_mode and before.mode != "auto")
     found = []
-    if moved:
+    if old.spec.paused:
+        found.append("pods started")
+    elif moved:
         found += ["InferenceService replaced", "downtime"]
-    elif (old.spec.model, old.plan, old.spec.engine_args, old.spec.engine_env, before.image) != (
-        (new.spec.model, new.plan, new.spec.engine_args, new.spec.engine_env, after.image)
-    ):
-        found += ["pods replaced", *(["downtime"] if after.rollout == "recreate" else [])]
+    elif has_new_nodes or _has_other_pods(old, new):
+        found += ["pods replaced", *_rollout(old, new, has_new_nodes)]
+    if other_mode and not moved:
+        found.append(f"downtime and a new URL in the cluster unless it runs in {after.mode} mode already")
     fronts = {(it.exposed_by, it.expose.domain) for it in (before, after)}
     if len(fronts) > 1 or (moved and not after.is_surely_exposed):
         found.append("URL changes")
+    if after.expose.domain and (after.expose.domain != before.expose.domain or moves_cluster(before, after)):
+        found.append("DNS record must change")
     return found
+
+
+def _has_other_pods(old: Planned, new: Planned) -> bool:
+    before, after = (it.spec.block_as(ServiceSettings) for it in (old, new))
+    # Knative makes a revision of every change.
+    unseen = ["min_replicas", "max_replicas", "keep_warm_minutes"] if after.mode == "standard" else []
+    # The gateway in an image of the user's may be too old to follow the keys.
+    keys = ["api_key", "previous_api_key"] if after.image else []
+    return (
+        relaunches(old, new, but=["mode", *unseen])
+        or differ(old.spec, new.spec, "auth", "hf_token", *keys)
+        or differ(before, after, "storage_class", "pull_secret", "registry_username", "registry_password")
+        or before.wanted_nodes() != after.wanted_nodes()
+    )
+
+
+def _rollout(old: Planned, new: Planned, has_new_nodes: bool) -> list[str]:
+    before, after = (it.spec.block_as(ServiceSettings) for it in (old, new))
+    if after.rollout != "auto":
+        return ["downtime"] if after.rollout == "recreate" else []
+    if after.cache_gb and old.spec.model == new.spec.model and not differ(before, after, "cache_gb", "storage_class"):
+        return ["downtime" if has_new_nodes else "downtime unless both fit on the node with the cache volume"]
+    return [] if has_new_nodes else ["downtime if no node has room for both"]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
 from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.change import Proposal, Refuses
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from inferstack.cluster.waiting import Watch
 
 
-class ServiceTarget(ClusterTarget, KeepsVolume):
+class ServiceTarget(ClusterTarget, KeepsVolume, Refuses):
     engines = ("llama.cpp",)
     keyless_advice = "Remove it, or remove expose.domain"
 
@@ -46,6 +47,9 @@ class ServiceTarget(ClusterTarget, KeepsVolume):
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         return rules.consequences(old, new)
+
+    def refusals(self, proposal: Proposal) -> Iterable[Problem | str]:
+        return rules.model_needs(proposal.new, proposal.facts)
 
     def watches(self) -> "tuple[type[Watch], ...]":
         from inferstack.inference_service.front_watch import FrontWatch

@@ -13,9 +13,6 @@ from inferstack.errors import Mistake, Problem
 from inferstack.spec import Spec
 from inferstack.values import ForEngine, ForPlanAndEngine, NoEffect, Text, whole_number
 
-# Of a plan, what reaches the machine.
-_RENDERED = {"hardware", "engine", "context", "concurrency", "tensor_parallel", "pipeline_parallel"}
-
 
 def matching(pattern: str, what: str, example: str) -> Callable[[str], str]:
     def check(text: str) -> str:
@@ -51,17 +48,10 @@ def environment_problems(spec: Spec) -> Iterator[Problem]:
             yield Problem("engineEnv", name, "is managed by inferstack", "Remove it")
 
 
-def machine_consequences(old: Planned, new: Planned, kind: str, without_effect: set[str]) -> list[str]:
-    """`without_effect` names the block's fields that never reach the machine."""
-
-    def rendered(it: Planned) -> object:
-        spec = it.spec
-        block = spec.block.model_dump(exclude=without_effect | {"start_timeout_minutes"})
-        sizes = {name: getattr(it.plan, name) for name in _RENDERED}
-        return spec.model, spec.name, spec.engine_args, spec.engine_env, block, sizes
-
+def machine_consequences(old: Planned, new: Planned, kind: str, is_another: bool) -> list[str]:
+    """`is_another`: the machine that runs cannot fill the new order."""
     if new.spec.paused:
         return [] if old.spec.paused else [f"{kind} removed", "downtime"]
     if old.spec.paused:
         return [f"{kind} rented", "URL changes"]
-    return [f"{kind} replaced", "URL changes"] if rendered(old) != rendered(new) else []
+    return [f"{kind} replaced", "URL changes"] if is_another else []

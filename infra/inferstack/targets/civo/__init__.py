@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from inferstack.contract.abilities import Bills, Settles
 from inferstack.contract.account import Account
+from inferstack.contract.change import Proposal
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
@@ -15,7 +16,7 @@ from inferstack.records import Json
 from inferstack.spec import Spec
 from inferstack.targets.civo import choice
 from inferstack.targets.civo.hardware import HARDWARE, PRICES
-from inferstack.targets.civo.rules import check, consequences
+from inferstack.targets.civo.rules import check, consequences, doubts, refusals
 from inferstack.targets.civo.settings import CivoSettings
 
 if TYPE_CHECKING:
@@ -80,6 +81,12 @@ class CivoTarget(ServiceTarget, Bills, Settles):
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         return consequences(old, new)
+
+    def refusals(self, proposal: Proposal) -> Iterable[Problem | str]:
+        return [*super().refusals(proposal), *refusals(proposal)]
+
+    def doubts(self, old: Spec, new: Spec) -> Iterable[str]:
+        return doubts(old, new)
 
 
 TARGET = CivoTarget()

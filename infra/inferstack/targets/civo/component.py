@@ -14,14 +14,12 @@ from inferstack.contract.deployment import Deployment, Served
 from inferstack.inference_service.component import InferenceService, Placement, ask_for, needs, surveyed
 from inferstack.inference_service.kinds import INFERENCE_SERVICES
 from inferstack.inference_service.manifests import Site, cache_claim_prefix
-from inferstack.inference_service.survey import long_name_problems
 from inferstack.resources.account import CloudAccount
-from inferstack.spec import Spec
 from inferstack.targets.civo.api import TOKEN_NEED, find_token
 from inferstack.targets.civo.marks import pool_labels
 from inferstack.targets.civo.own_cluster import TEARDOWN, create_cluster, install_kserve
 from inferstack.targets.civo.pools import PoolRecord, StraysRecord
-from inferstack.targets.civo.rules import own_cluster_problems
+from inferstack.targets.civo.rules import cluster_needs
 from inferstack.targets.civo.settings import CivoSettings
 from inferstack.targets.civo.survey import existing_cluster, survey_found, survey_own
 
@@ -37,7 +35,8 @@ class StrayPools(dynamic.Resource, module="inferstack", name="StrayPools"):
 def deploy(deployment: Deployment) -> Served:
     spec, block = deployment.spec, deployment.spec.block_as(CivoSettings)
     blind = pulumi.runtime.is_dry_run() and not find_token()
-    ask_for([*([] if blind or find_token() else [TOKEN_NEED]), *_own_needs(spec), *needs(deployment)])
+    own_needs = cluster_needs(spec, pulumi.Config("civo").get("region"))
+    ask_for([*([] if blind or find_token() else [TOKEN_NEED]), *own_needs, *needs(deployment)])
     if blind:
         unchecked = (
             "whether the cluster exists, the quota, the pool, and whether the model answers. "
@@ -125,18 +124,6 @@ def _releasing_volumes(
     ignoring = deployment.opts.merge(pulumi.ResourceOptions(ignore_changes=["arguments"] if blind else None))
     gate = Gate(replace(deployment, opts=ignoring), f"{prefix}-cache-gone", f"{TEARDOWN}:release_claims", arguments)
     return replace(deployment, opts=deployment.opts.merge(pulumi.ResourceOptions(depends_on=[gate])))
-
-
-def _own_needs(spec: Spec) -> list[str]:
-    block, found = spec.block_as(CivoSettings), []
-    if block.create:
-        found += [*map(str, own_cluster_problems(spec)), *long_name_problems(spec, block.namespace or "default")]
-    if not block.cluster and not block.create:
-        found.append("civo.cluster: is needed. Name a cluster that runs KServe, or set civo.create to true.")
-    provider_region = pulumi.Config("civo").get("region")
-    if provider_region and provider_region.upper() != block.region and "region" not in block.model_fields_set:
-        found.append(f"civo:region is not read by this stack. Run `pulumi config set civo.region {provider_region}`.")
-    return found
 
 
 def _warn_of_idle_cost(deployment: Deployment, block: CivoSettings) -> None:

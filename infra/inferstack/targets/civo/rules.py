@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from inferstack.contract.change import Proposal
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.inference_service import rules
@@ -34,14 +35,87 @@ def own_cluster_problems(spec: Spec) -> Iterator[Problem]:
             yield Problem(f"civo.{key}", value, "cannot exist yet in a cluster that the stack creates", "Remove it")
 
 
+def cluster_needs(spec: Spec, provider_region: object) -> Iterator[str]:
+    from inferstack.inference_service.survey import long_name_problems
+
+    block = spec.block_as(CivoSettings)
+    if block.create is True:
+        yield from map(str, own_cluster_problems(spec))
+        yield from long_name_problems(spec, block.namespace or "default")
+    if not block.cluster and not block.create:
+        yield "civo.cluster: is needed. Name a cluster that runs KServe, or set civo.create to true."
+    if provider_region and str(provider_region).upper() != block.region and "region" not in block.model_fields_set:
+        yield f"civo:region is not read by this stack. Run `pulumi config set civo.region {provider_region}`."
+
+
+def disowning(cluster: str | None) -> str:
+    return (
+        f"civo.create: is off, but this stack made cluster {cluster}, and would now delete it from under "
+        "the model. Set it back to true."
+    )
+
+
+def resizing(block: CivoSettings, size: str) -> str:
+    return (
+        f"civo.systemSize: {block.system_size} cannot be given to a cluster that exists. "
+        f"Set it back to {size}, or run `pulumi destroy` first."
+    )
+
+
+def taking_over(block: CivoSettings) -> str:
+    return (
+        f"civo.cluster: {block.cluster} exists in {block.region}, and this stack did not make it. "
+        "Set civo.create to false to deploy into it, or choose another name."
+    )
+
+
+def cluster_refusals(old: Spec, new: Spec, made: bool) -> Iterator[str]:
+    """`made`: whether the old settings made their cluster."""
+    before, after = old.block_as(CivoSettings), new.block_as(CivoSettings)
+    if before.region != after.region:
+        return
+    is_same = after.cluster and before.cluster == after.cluster
+    if made and after.create is False and is_same:
+        yield disowning(after.cluster)
+    if made and after.create and before.system_size != after.system_size:
+        yield resizing(after, before.system_size)
+    if not made and after.create is True and is_same:
+        yield taking_over(after)
+
+
+def refusals(proposal: Proposal) -> Iterator[str]:
+    yield from cluster_needs(proposal.new, proposal.provider_config.get("civo:region"))
+    if proposal.old and (made := _made_cluster(proposal.old)) is not None:
+        yield from cluster_refusals(proposal.old, proposal.new, made)
+
+
+def doubts(old: Spec, new: Spec) -> Iterator[str]:
+    if _made_cluster(old) is None:
+        for made, case in ((True, "made"), (False, "found")):
+            for refusal in cluster_refusals(old, new, made):
+                yield f"If the stack {case} its cluster, the preview refuses this: {refusal}"
+
+
+def _made_cluster(spec: Spec) -> bool | None:
+    """None where only the state knows how `auto` was settled."""
+    block = spec.block_as(CivoSettings)
+    return None if block.create == "auto" and block.cluster else bool(block.create)
+
+
 def consequences(old: Planned, new: Planned) -> list[str]:
     before, after = (it.spec.block_as(CivoSettings) for it in (old, new))
-    found = rules.consequences(old, new)
-    renamed = before.cluster != after.cluster and True not in (before.create, after.create)
+    made = _made_cluster(old.spec)
+    # A cluster of its own takes the new name.
+    renamed = before.cluster != after.cluster and not (made and after.create)
     if renamed or before.region != after.region or {before.create, after.create} == {True, False}:
-        fates = {True: "cluster deleted", "auto": "moves to another cluster, and one that it made is deleted"}
-        return [fates.get(before.create, "moves to another cluster"), "downtime"]
+        fates = {True: "cluster deleted", None: "moves to another cluster, and one that it made is deleted"}
+        if made is None and after.create and before.region == after.region:
+            fates[None] = "moves to another cluster unless it made its own"
+        keeps_domain = after.expose.domain and after.expose.domain == before.expose.domain
+        url = "DNS record must change" if keeps_domain else "URL changes"
+        return [fates.get(made, "moves to another cluster"), "downtime", url]
+    resized = (old.plan.provider_id, old.spec.max_replicas) != (new.plan.provider_id, new.spec.max_replicas)
+    found = rules.consequences(old, new, has_new_nodes=resized)
     if new.spec.paused:
         return found if old.spec.paused else ["node pool removed", *found]
-    resized = (old.plan.provider_id, old.spec.max_replicas) != (new.plan.provider_id, new.spec.max_replicas)
     return ["node pool replaced", *found] if resized and not old.spec.paused else found

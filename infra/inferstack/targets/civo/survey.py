@@ -9,6 +9,7 @@ from inferstack.errors import InferstackError
 from inferstack.targets.civo.api import NETWORKS, Civo, Item
 from inferstack.targets.civo.marks import mark, marked_pools, owner_of
 from inferstack.targets.civo.quota import shortages
+from inferstack.targets.civo.rules import disowning, resizing, taking_over
 from inferstack.targets.civo.settings import CivoSettings
 
 
@@ -33,10 +34,7 @@ def survey_found(deployment: Deployment, cluster: Item, deployment_id: str | Non
     """The id is None before the first `up`."""
     name, owner, endpoint = cluster["name"], owner_of(cluster), deployment.opts.parent
     if owner and owner == deployment_id:
-        raise InferstackError(
-            f"civo.create: is off, but this stack made cluster {name}, and would now delete it from under "
-            "the model. Set it back to true."
-        )
+        raise InferstackError(disowning(name))
     pulumi.log.info(
         f"Uses the existing cluster {name}. Its own nodes are not in the price, and destroy leaves it.", endpoint
     )
@@ -51,15 +49,9 @@ def survey_own(deployment: Deployment, deployment_id: str | None) -> None:
         if deployment_id and owner_of(cluster) == deployment_id:
             own, sizes = cluster, [pool["size"] for pool in cluster.get("pools") or () if not pool.get("labels")]
             if sizes and block.system_size not in sizes:
-                raise InferstackError(
-                    f"civo.systemSize: {block.system_size} cannot be given to a cluster that exists. "
-                    f"Set it back to {sizes[0]}, or run `pulumi destroy` first."
-                )
+                raise InferstackError(resizing(block, sizes[0]))
         elif cluster["name"] == block.cluster:
-            raise InferstackError(
-                f"civo.cluster: {block.cluster} exists in {block.region}, and this stack did not make it. "
-                "Set civo.create to false to deploy into it, or choose another name."
-            )
+            raise InferstackError(taking_over(block))
     which = f"cluster {block.cluster}" if block.cluster else "cluster"
     pulumi.log.info(
         f"{'Runs in its own' if own else 'Makes a new'} {which} in {block.region}. Its {block.system_size} node is in "

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from inferstack.contract.change import Proposal, Refuses
 from inferstack.contract.launch import Draft
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from inferstack.rented.cloud import Cloud
 
 
-class CudoTarget(RentedTarget):
+class CudoTarget(RentedTarget, Refuses):
     name = "cudo"
     settings = CudoSettings
     engines = ("vllm",)
@@ -76,6 +77,12 @@ class CudoTarget(RentedTarget):
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         return consequences(old, new)
+
+    def refusals(self, proposal: Proposal) -> Iterable[Problem]:
+        from inferstack.targets.cudo.render import missing_settings
+
+        had_project = proposal.old and proposal.old.block_as(CudoSettings).project
+        return [it for it in missing_settings(proposal.new, proposal.facts) if had_project or it.key != "cudo.project"]
 
 
 TARGET = CudoTarget()

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from inferstack.contract.change import differ, relaunches
 from inferstack.contract.target import Planned
 from inferstack.errors import Mistake, Problem
 from inferstack.planning.terms import Terms
@@ -73,8 +74,15 @@ def scope(spec: Spec) -> dict[str, str]:
 
 
 def consequences(old: Planned, new: Planned) -> list[str]:
-    found = machine_consequences(old, new, "VM", without_effect=set())
-    domain = new.spec.block_as(CudoSettings).domain
-    if domain and domain == old.spec.block_as(CudoSettings).domain:
-        return ["DNS record must change" if item == "URL changes" else item for item in found]
+    before, after = (it.spec.block_as(CudoSettings) for it in (old, new))
+    is_another = relaunches(old, new) or bool(old.spec.hf_token) != bool(new.spec.hf_token)
+    found = machine_consequences(old, new, "VM", is_another)
+    if after.domain and "URL changes" in found:
+        found += ["DNS record must change", "downtime until it does"]
+        if after.domain == before.domain:
+            found.remove("URL changes")
+    if before.domain and not after.domain:
+        found.append("clients must trust the caCertificate output")
+    if differ(before, after, "allow_from") and ANYWHERE not in after.allow_from:
+        found.append("only the listed addresses can reach it")
     return found

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, Sweeps
+from inferstack.contract.change import relaunches
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned, Target
@@ -59,7 +60,13 @@ class LocalTarget(Target, Converts, Pauses, ReadsStorage, Sweeps):
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         moved = new.spec.block_as(LocalSettings).port not in (None, old.spec.block_as(LocalSettings).port)
-        return ["URL changes"] if moved else []
+        if new.spec.paused:
+            return [] if old.spec.paused else ["server stopped", "downtime"]
+        found = ["URL changes"] if moved else []
+        if not old.spec.paused and (moved or relaunches(old, new)):
+            # The memory that counts is that of the machine which runs `up`.
+            return ["engine replaced", "downtime if memory cannot hold both", *found]
+        return found
 
 
 TARGET = LocalTarget()

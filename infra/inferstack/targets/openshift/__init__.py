@@ -13,6 +13,7 @@ from inferstack.models.reference import StoredModel
 from inferstack.planning.offer import Hardware
 from inferstack.records import Json
 from inferstack.spec import Reach, Spec
+from inferstack.targets.openshift.consequences import consequences
 from inferstack.targets.openshift.hardware import pod
 from inferstack.targets.openshift.settings import OpenShiftSettings, check, replica_problems
 
@@ -66,8 +67,6 @@ class OpenShiftTarget(ClusterTarget, ReadsStorage):
         return OpenShiftOperations(locator)
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
-        from inferstack.targets.openshift.manifests import consequences
-
         return consequences(old, new)
 
 

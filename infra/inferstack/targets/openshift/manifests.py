@@ -7,7 +7,6 @@ from copy import deepcopy
 from inferstack.cluster.names import Manifest, object_name
 from inferstack.cluster.pod import Resources, http_probe, pod_spec, pulled_with, variables
 from inferstack.contract.launch import Draft, FormerResources
-from inferstack.contract.target import Planned
 from inferstack.engines import find_engine
 from inferstack.engines.run import sole_run
 from inferstack.errors import Problem, SettingsError
@@ -197,27 +196,3 @@ def client_objects(spec: Spec) -> tuple[Manifest, Manifest, Manifest, Manifest]:
         made(f"{_RBAC}/v1", "RoleBinding", f"{name}-view", None, **binding),
         made("v1", "Secret", f"{token}-{account}", owner, type="kubernetes.io/service-account-token"),
     )
-
-
-def consequences(old: Planned, new: Planned) -> list[str]:
-    before, after = old.spec.block_as(OpenShiftSettings), new.spec.block_as(OpenShiftSettings)
-    if old.spec.paused:
-        return []
-    if new.spec.paused:
-        return ["the pods are stopped, and the endpoint with them"]
-    moved = (old.spec.name, before.namespace) != (new.spec.name, after.namespace)
-    found = []
-    if moved or (before.gateway, before.gateway_namespace) != (after.gateway, after.gateway_namespace):
-        found.append("the URL changes")
-    if old.spec.auth and new.spec.auth and (moved or before.token_name != after.token_name):
-        found.append("apiKey changes, and the old token stops working")
-    if _pod_settings(old) != _pod_settings(new):
-        found.append("the pods are replaced one by one, which needs room for one more; without room, pause first")
-    return found
-
-
-def _pod_settings(planned: Planned) -> tuple[object, ...]:
-    spec, plan = planned.spec, planned.plan
-    fields = {"image", "accelerator_config", "cpus", "memory", "cpu_request", "memory_request", "hardware_profile"}
-    sizes = (plan.context, plan.concurrency, plan.kv_cache_bytes)
-    return spec.model, spec.engine_args, spec.engine_env, sizes, spec.block.model_dump(include=fields)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
 from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.change import Proposal, Refuses
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
@@ -15,7 +16,7 @@ from inferstack.planning.offer import Hardware
 from inferstack.planning.terms import Terms
 from inferstack.records import Json, with_texts
 from inferstack.spec import Reach, Spec
-from inferstack.targets.rbln.consequences import consequences
+from inferstack.targets.rbln.consequences import consequences, refusals
 from inferstack.targets.rbln.hardware import HARDWARE
 from inferstack.targets.rbln.settings import RblnSettings, check
 from inferstack_serving.launch import REFERENCE_VARIABLE
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class RblnTarget(ClusterTarget, KeepsVolume):
+class RblnTarget(ClusterTarget, KeepsVolume, Refuses):
     name = "rbln"
     settings = RblnSettings
     engines = ("vllm",)
@@ -83,6 +84,9 @@ class RblnTarget(ClusterTarget, KeepsVolume):
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         return consequences(old, new)
+
+    def refusals(self, proposal: Proposal) -> Iterable[Problem]:
+        return refusals(proposal.old, proposal.new) if proposal.old else ()
 
 
 TARGET = RblnTarget()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.change import Proposal, Refuses
 from inferstack.contract.launch import Draft
 from inferstack.contract.operations import Operations
 from inferstack.contract.target import Planned
@@ -14,14 +15,14 @@ from inferstack.records import Json
 from inferstack.rented.target import RentedTarget
 from inferstack.spec import Spec
 from inferstack.targets.runpod.hardware import HARDWARE, price_list
-from inferstack.targets.runpod.settings import RunpodSettings, check, consequences, terms
+from inferstack.targets.runpod.settings import RunpodSettings, check, consequences, doubts, terms, volume_refusals
 
 if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
     from inferstack.rented.cloud import Cloud
 
 
-class RunpodTarget(RentedTarget, KeepsVolume):
+class RunpodTarget(RentedTarget, KeepsVolume, Refuses):
     name = "runpod"
     settings = RunpodSettings
     engines = ("llama.cpp", "vllm")
@@ -80,6 +81,15 @@ class RunpodTarget(RentedTarget, KeepsVolume):
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
         return consequences(old, new)
+
+    def refusals(self, proposal: Proposal) -> Iterable[Problem]:
+        from inferstack.targets.runpod.render import storage_problems
+
+        yield from storage_problems(proposal.new, proposal.facts)
+        yield from volume_refusals(proposal.old, proposal.new) if proposal.old else ()
+
+    def doubts(self, old: Spec, new: Spec) -> Iterable[str]:
+        return doubts(old, new)
 
 
 TARGET = RunpodTarget()

@@ -1,10 +1,11 @@
 """The `runpod` block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+from inferstack.contract.change import relaunches
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.planning.terms import Terms
@@ -62,6 +63,35 @@ def terms(spec: Spec) -> Terms:
 
 
 def consequences(old: Planned, new: Planned) -> list[str]:
-    had, has = (bool(it.spec.block_as(RunpodSettings).volume_gb) for it in (old, new))
-    found = machine_consequences(old, new, "pod", without_effect={"volume_gb"} if had == has else set())
+    before, after = (it.spec.block_as(RunpodSettings) for it in (old, new))
+    had, has = bool(before.volume_gb), bool(after.volume_gb)
+    # A pod with a volume goes where the volume is.
+    is_another = had != has or relaunches(old, new, but=["data_centers"] if has else [])
+    found = machine_consequences(old, new, "pod", is_another)
+    if not found and not new.spec.paused and bool(old.spec.hf_token) != bool(new.spec.hf_token):
+        found = ["pod restarted", "downtime"]
     return [*found, "volume deleted"] if had and not has else found
+
+
+def volume_losses(size_gb: int, sites: Sequence[str], new_size_gb: int, new_sites: Sequence[str]) -> Iterator[Problem]:
+    """The volume has `size_gb`, and is in one of `sites`."""
+    afresh = "or remove runpod.volumeGb, run `pulumi up` to delete the volume, and set it again"
+    if new_size_gb < size_gb:
+        reason = f"is less than the volume's {size_gb} GB, and a volume cannot shrink"
+        yield Problem("runpod.volumeGb", new_size_gb, reason, f"Put it back, {afresh}")
+    if sites and new_sites and set(sites).isdisjoint(new_sites):
+        reason = f"leaves out {' or '.join(sites)}, where the volume is, and a volume cannot move"
+        yield Problem("runpod.dataCenters", ",".join(new_sites), reason, f"Add it, {afresh}")
+
+
+def volume_refusals(old: Spec, new: Spec) -> Iterator[Problem]:
+    before, after = old.block_as(RunpodSettings), new.block_as(RunpodSettings)
+    if before.volume_gb and after.volume_gb:
+        yield from volume_losses(before.volume_gb, before.data_centers, after.volume_gb, after.data_centers)
+
+
+def doubts(old: Spec, new: Spec) -> Iterator[str]:
+    before, after = old.block_as(RunpodSettings), new.block_as(RunpodSettings)
+    narrows = after.data_centers and not (before.data_centers and set(before.data_centers) <= set(after.data_centers))
+    if before.volume_gb and after.volume_gb and narrows:
+        yield "The preview refuses this unless the volume is in one of the data centres that are listed."
