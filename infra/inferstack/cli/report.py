@@ -15,9 +15,10 @@ def report(
     comment: Annotated[bool, typer.Option("--comment", help="Keep one pull request comment up to date.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write fit, speed and price of every stack as Markdown. Exits 1 if one is invalid, too large or too dear.
+    """Write fit, speed and price of every stack as Markdown. Exits 1 if the preview would refuse one.
 
-    It reads the stack files alone: no credentials, no live state, nothing decrypted.
+    It reads the project's files alone: no credentials, no live state, nothing decrypted. What cannot be checked here,
+    such as a private model, is no failure.
 
     \b
     inferstack report
@@ -28,21 +29,24 @@ def report(
     from inferstack.errors import InferstackError
     from inferstack.review import github as actions
     from inferstack.review import markdown
+    from inferstack.review.git import subfolder_of
     from inferstack.review.previews import run_previews
     from inferstack.review.stacks import review_project
 
     try:
-        reviews = review_project(Path(), base)
-        previews = run_previews([it.stack for it in reviews if not it.removed]) if preview else None
+        project = review_project(Path(), base)
+        previews = run_previews([it for it in project.stacks if not it.removed]) if preview else None
     except Exception as error:
         if github:
             actions.write_summary(markdown.failure(str(error) if isinstance(error, InferstackError) else repr(error)))
         raise
-    text = markdown.report(reviews, base, previews)
-    typer.echo(json.dumps({"base": base, "stacks": [it.as_json() for it in reviews]}, indent=2) if as_json else text)
+    reviews, subfolder = project.stacks, subfolder_of(Path())
+    text = markdown.report(reviews, base, previews, project.changes, subfolder)
+    whole = {"base": base, "changes": project.changes, "stacks": [it.as_json() for it in reviews]}
+    typer.echo(json.dumps(whole, indent=2) if as_json else text)
     if github:
         actions.write_summary(text)
     if comment and (previews is not None or not preview):
-        actions.update_comment(text)
+        actions.update_comment(text, subfolder)
     if any(it.problem for it in reviews) or any(it.failed for it in previews or ()):
         raise typer.Exit(1)

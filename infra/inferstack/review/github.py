@@ -9,9 +9,9 @@ from typing import Any
 import requests
 
 from inferstack.errors import InferstackError
+from inferstack.records import digest
 from inferstack.web import Session
 
-_MARK = "<!-- inferstack report -->"
 _LONGEST_COMMENT = 65_000
 _SECONDS = 30
 
@@ -21,16 +21,18 @@ def write_summary(text: str) -> None:
         summary.write(f"{text}\n")
 
 
-def update_comment(text: str) -> None:
+def update_comment(text: str, subfolder: str) -> None:
+    """Each project of a repository keeps a comment of its own."""
+    mark = f"<!-- inferstack report{f' {digest(subfolder)}' if subfolder else ''} -->"
     event = json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_text(encoding="utf-8"))
     if "pull_request" not in event:
         raise InferstackError("--comment needs a pull request. Run it on the pull_request event.")
     issues = f"{_variable('GITHUB_API_URL')}/repos/{_variable('GITHUB_REPOSITORY')}/issues"
     comments = f"{issues}/{event['pull_request']['number']}/comments"
-    body = {"body": f"{_MARK}\n{text}"[:_LONGEST_COMMENT]}
+    body = {"body": f"{mark}\n{text}"[:_LONGEST_COMMENT]}
     with Session(_variable("GITHUB_TOKEN")) as session:
         try:
-            ours = next(filter(_is_ours, _pages(session, comments)), None)
+            ours = next((it for it in _pages(session, comments) if _is_ours(it, mark)), None)
             method, url = ("PATCH", f"{issues}/comments/{ours['id']}") if ours else ("POST", comments)
             session.request(method, url, json=body, timeout=_SECONDS).raise_for_status()
         except requests.RequestException as error:
@@ -38,9 +40,9 @@ def update_comment(text: str) -> None:
             raise InferstackError(f"The comment could not be written: {error}. {way_out}.") from None
 
 
-def _is_ours(comment: dict[str, Any]) -> bool:
+def _is_ours(comment: dict[str, Any], mark: str) -> bool:
     # Anyone can paste the mark into a comment of their own.
-    return bool(comment["body"].startswith(_MARK) and (comment.get("user") or {}).get("type") == "Bot")
+    return bool(comment["body"].startswith(mark) and (comment.get("user") or {}).get("type") == "Bot")
 
 
 def _pages(session: Session, first: str) -> Iterator[dict[str, Any]]:

@@ -1,41 +1,64 @@
 """The report as Markdown. Text from a stack file goes only into code spans and code blocks."""
 
 import re
+from collections.abc import Iterator, Sequence
 
-from inferstack.review.changes import monthly_usd
+from inferstack.errors import without_queries
+from inferstack.review.changes import shown_model
+from inferstack.review.checks import monthly_usd
 from inferstack.review.previews import Preview
 from inferstack.review.stacks import Review
 
 TITLE = "## inferstack report"
-_PLAIN = re.compile(r"[A-Za-z0-9+-]([A-Za-z0-9 ,+-]|\$(?=\d)|\.(?=\d))*")
+_PLAIN = re.compile(r"[A-Za-z0-9+-]([A-Za-z0-9 ,'+-]|\$(?=\d)|\.(?=\d)|(?<=[A-Za-z])[.:;](?= |$)|(?<=\w\w\w)\.$)*")
 # All blocks together must stay below GitHub's 65,536 characters for a comment.
 _CHARACTERS_IN_BLOCKS = 48_000
 _HEADINGS = ("Stack", "Model", "Hardware", "Fits", "Memory", "Context", "Tokens/s (estimate)", "$/month")
 
 
-def report(reviews: list[Review], base: str | None, previews: list[Preview] | None) -> str:
+def report(
+    reviews: list[Review],
+    base: str | None,
+    previews: list[Preview] | None,
+    project_changes: Sequence[str] = (),
+    subfolder: str = "",
+) -> str:
     present = [review for review in reviews if not review.removed]
     room = _CHARACTERS_IN_BLOCKS // max(1, sum(bool(it.problem) for it in reviews) + len(previews or ()))
     table = [_HEADINGS, ("---",) * len(_HEADINGS), *map(_row, present)]
-    parts = [TITLE, "\n".join(f"| {' | '.join(row)} |" for row in table)]
+    parts = [
+        f"{TITLE} for {inline(subfolder)}" if subfolder else TITLE,
+        "\n".join(f"| {' | '.join(row)} |" for row in table),
+    ]
     for review in reviews:
         if review.problem:
             parts += [f"### {inline(review.stack)} needs a change", block(review.problem, room)]
     if base:
-        lines = [f"- {inline(it.stack)}: {', '.join(map(inline, it.changes))}" for it in reviews if it.changes]
+        lines = [*(f"- {inline(it)}" for it in project_changes), *(line for it in reviews for line in _changes(it))]
         parts += [f"### Changes against {inline(base)}", "\n".join(lines) or "None."]
-    if notes := [f"- {inline(review.stack)}: {inline(note)}" for review in reviews for note in review.notes]:
+    if notes := [f"- {inline(review.stack)}: {inline(note)}" for review in reviews for note in review.all_notes]:
         parts += ["### Notes", "\n".join(notes)]
     parts.append(
         "The above compares settings, not live state. A `local` stack is planned for the machine that ran this."
     )
-    for preview in previews or ():
-        heading = f"### Preview of {inline(preview.stack)}{': failed' if preview.failed else ''}"
-        parts += [
-            heading,
-            "The backend has no such stack yet." if preview.output is None else block(preview.output, room),
-        ]
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *(part for preview in previews or () for part in _preview(preview, room))])
+
+
+def _changes(review: Review) -> Iterator[str]:
+    if review.changes or review.effects:
+        yield f"- {inline(review.stack)}: {', '.join(map(inline, review.changes)) or 'settings changed'}"
+        yield from (f"  - {inline(effect)}" for effect in review.effects)
+
+
+def _preview(preview: Preview, room: int) -> Iterator[str]:
+    verdict = ": failed" if preview.failed else ": not checked" if preview.unchecked else ""
+    yield f"### Preview of {inline(preview.stack)}{verdict}"
+    if preview.unchecked:
+        yield f"It cannot be previewed here: {preview.unchecked}."
+    if preview.output is not None:
+        yield block(preview.output, room)
+    elif not preview.unchecked:
+        yield "The backend has no such stack yet."
 
 
 def failure(message: str) -> str:
@@ -43,7 +66,7 @@ def failure(message: str) -> str:
 
 
 def inline(text: str) -> str:
-    text = " ".join(text.split())[:400]
+    text = " ".join(without_queries(text).split())[:400]
     if _PLAIN.fullmatch(text):
         return text
     fence = "`" * (_longest_run(text) + 1)
@@ -51,6 +74,7 @@ def inline(text: str) -> str:
 
 
 def block(text: str, room: int) -> str:
+    text = without_queries(text)
     text = text if len(text) <= room else f"[...]\n{text[-room:]}"
     fence = "`" * max(3, _longest_run(text) + 1)
     return f"{fence}text\n{text}\n{fence}"
@@ -67,12 +91,12 @@ def _cell(text: str) -> str:
 
 def _row(review: Review) -> tuple[str, ...]:
     if review.planned is None:
-        return (_cell(review.stack), "", "", "**no**" if review.problem else "unknown", "", "", "", "")
+        return (_cell(review.stack), "", "", "**no**" if review.problem else "not checked", "", "", "", "")
     spec, plan = review.planned.spec, review.planned.plan
     price, needed, available = monthly_usd(review.planned), plan.needed_bytes, plan.available_bytes
     return (
         _cell(review.stack),
-        _cell(str(spec.model)),
+        _cell(shown_model(spec)),
         _cell(plan.hardware) + (" (paused)" if spec.paused else ""),
         {True: "yes", False: "**no**", None: "unknown"}[plan.fits],
         f"{needed / 2**30:.1f} of {available / 2**30:.1f} GiB" if needed and available else "unknown",

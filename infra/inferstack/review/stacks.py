@@ -1,89 +1,171 @@
-"""Plans every stack file, now and at a base commit."""
+"""Reviews every stack file, now and against a base commit."""
 
-import subprocess
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from inferstack.contract.planner import choose_plan, read_facts
 from inferstack.contract.target import Planned
 from inferstack.errors import InferstackError
-from inferstack.review.changes import changes_between
+from inferstack.review import changes, secrets
+from inferstack.review.changes import Difference, Version
+from inferstack.review.checks import Checked, Checker, refusals
+from inferstack.review.git import Commit
+from inferstack.review.program import Program
+from inferstack.review.project import file_changes, project_file_changes
+from inferstack.review.stack_file import StackFile
 from inferstack.settings import stack_files as files
 from inferstack.settings.bounded_yaml import document_of
-from inferstack.targets import find_target
+
+_OWN_PROGRAM = "The program does not take its endpoint from the stack's settings, so only `pulumi preview` can plan it."
 
 
 @dataclass(frozen=True)
 class Review:
     stack: str
     planned: Planned | None = None
-    # Why the stack is invalid, does not fit or is over budget.
+    # Why the stack is invalid, does not fit or is over budget, or why the preview would refuse the change.
     problem: str | None = None
+    # Why it has no plan, though nothing is known to be wrong.
+    unchecked: str | None = None
     notes: tuple[str, ...] = ()
     removed: bool = False
     changes: list[str] = field(default_factory=list)
+    # Sentences on what the changes mean for clients and for the team.
+    effects: list[str] = field(default_factory=list)
+    # Its state is each person's own.
+    is_local: bool = False
+    # What its file holds in plain text and no output may show.
+    exposed: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def all_notes(self) -> tuple[str, ...]:
+        return (*([f"not checked: {self.unchecked}"] if self.unchecked else ()), *self.notes)
 
     def as_json(self) -> dict[str, Any]:
-        plan = self.planned.plan.as_option() if self.planned else None
         return {
             "stack": self.stack,
-            "plan": plan,
+            "plan": self.planned.plan.as_option() if self.planned else None,
             "problem": self.problem,
-            "notes": self.notes,
-            "changes": self.changes,
+            "checked": not (self.unchecked or self.removed),
+            "notes": self.all_notes,
+            "changes": [*self.changes, *self.effects],
         }
 
 
-def review_project(folder: Path, base: str | None) -> list[Review]:
-    project, contents = files.project_of(folder), files.stack_files(folder)
-    old_project, old_contents = _at_commit(folder, base) if base else (project, contents)
-    if not contents and not old_contents:
-        raise InferstackError(f"{files.stacks_folder(project)} holds no Pulumi.<stack>.yaml. Add a stack.")
-    reviews = []
-    for stack in sorted({*contents, *old_contents}):
-        if stack not in contents:
-            removal = f"stack file removed; whatever it deployed bills until `pulumi destroy -s {stack}`"
-            reviews.append(Review(stack, removed=True, changes=[removal]))
-            continue
-        review = _reviewed(stack, contents[stack], project)
-        if stack not in old_contents:
-            review.changes.extend(changes_between(None, review.planned))
-        elif (old_contents[stack], old_project) != (contents[stack], project):
-            old = _reviewed(stack, old_contents[stack], old_project).planned
-            comparable = old is not None and review.planned is not None
-            review.changes.extend(changes_between(old, review.planned) if comparable else ["settings changed"])
-        reviews.append(review)
-    return reviews
+@dataclass(frozen=True)
+class ProjectReview:
+    stacks: list[Review]
+    # Outside the stack files.
+    changes: list[str] = field(default_factory=list)
 
 
-def _reviewed(stack: str, content: bytes, project: dict[str, Any]) -> Review:
+@dataclass(frozen=True)
+class _Files:
+    """A project's, now or at the base."""
+
+    project: dict[str, Any]
+    contents: dict[str, bytes]
+
+    def opened(self, stack: str) -> StackFile | str:
+        """A text says why it cannot be read."""
+        try:
+            return StackFile(stack, self.contents[stack], self.project)
+        except InferstackError as error:
+            return str(error)
+
+
+def review_project(folder: Path, base: str | None) -> ProjectReview:
+    now = _Files(files.project_of(folder), files.stack_files(folder))
+    commit = Commit.named(folder, base) if base else None
+    then, told = _at(commit, now) if commit else (now, [])
+    reviewer = _Reviewer(then, now, Program.of(folder, now.project))
+    if not now.contents and not then.contents and reviewer.program.reads_settings:
+        raise InferstackError(f"{files.stacks_folder(now.project)} holds no Pulumi.<stack>.yaml. Add a stack.")
+    if commit and then.project:
+        told += file_changes(commit, reviewer.program, dict(reviewer.named_files()))
+    return ProjectReview([reviewer.review(stack) for stack in sorted({*now.contents, *then.contents})], told)
+
+
+def _at(commit: Commit, now: _Files) -> tuple[_Files, list[str]]:
+    if (content := commit.start_of("Pulumi.yaml")) is None:
+        return _Files({}, {}), ["The project is new in this folder."]
     try:
-        spec = files.parse_stack_file(content, stack, project)
-        target = find_target(spec.target)
-        facts = [read_facts(target, spec, model, None) for model in spec.models]
-        choice = choose_plan(target, spec, facts)
-    except files.EncryptedSetting as hidden:
-        return Review(stack, notes=(str(hidden),))
+        project = document_of(content, "Pulumi.yaml")
+        told = list(project_file_changes(project, now.project))
     except InferstackError as error:
-        return Review(stack, problem=str(error))
-    notes = (note for known in facts for note in known.notes)
-    return Review(stack, Planned(spec, choice.plan), notes=(*notes, *choice.warnings))
+        # The pull request that mends a file must not fail for it.
+        project, told = now.project, [f"What changed in Pulumi.yaml is unknown. At the base: {error}"]
+    paths = {files.stack_name(Path(path).name): path for path in commit.files_in(files.stacks_folder(project))}
+    contents = {stack: commit.start_of(path) for stack, path in paths.items() if stack}
+    return _Files(project, {stack: content for stack, content in contents.items() if content is not None}), told
 
 
-def _at_commit(folder: Path, base: str) -> tuple[dict[str, Any], dict[str, bytes]]:
-    commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{base}^{{commit}}").decode().strip()
-    if not commit:
-        raise InferstackError(f"--base: {base} is not a commit of this repository. Fetch it, or name another.")
-    project = document_of(_git(folder, "show", f"{commit}:./Pulumi.yaml"), "Pulumi.yaml")
-    listing = _git(folder, "ls-tree", "-z", "--name-only", commit, "--", f"{files.stacks_folder(project)}/")
-    paths = {files.stack_name(Path(path).name): path for path in listing.decode(errors="replace").split("\0")}
-    return project, {stack: _git(folder, "show", f"{commit}:./{path}") for stack, path in paths.items() if stack}
+class _Reviewer:
+    def __init__(self, then: _Files, now: _Files, program: Program) -> None:
+        self.program, self._checker = program, Checker()
+        self._new = {stack: now.opened(stack) for stack in now.contents}
+        self._same = {
+            it for it in now.contents if (then.project, then.contents.get(it)) == (now.project, now.contents[it])
+        }
+        self._old = {stack: self._new[stack] if stack in self._same else then.opened(stack) for stack in then.contents}
+
+    def named_files(self) -> Iterator[tuple[str, str]]:
+        for stack, file in self._new.items():
+            for entry in file.entries.values() if isinstance(file, StackFile) else ():
+                if entry.is_ours and entry.text.startswith("./") and Path(entry.text).parts:
+                    yield str(Path(entry.text)), f"{entry.name} of {stack}"
+
+    def review(self, stack: str) -> Review:
+        file, was = self._new.get(stack), self._old.get(stack)
+        if file is None:
+            removal = f"stack file removed; whatever it deployed bills until `pulumi destroy -s {stack}`"
+            return Review(stack, removed=True, changes=[removal])
+        if isinstance(file, str):
+            return Review(stack, problem=file, changes=[] if stack in self._same else ["settings changed"])
+        new = self._version(file)
+        old = self._version(was) if isinstance(was, StackFile) and stack not in self._same else None
+        problem = new.checked.problem or refusals(old.checked if old else None, new.checked, file)
+        new = replace(new, checked=replace(new.checked, problem=problem))
+        difference, exposed = self._difference(old, new), secrets.in_plain_text(file)
+        standing = [text for text in map(secrets.exposure, exposed) if text not in difference.effects]
+        return Review(
+            stack,
+            new.checked.planned if new.checked.is_planned else None,
+            problem,
+            new.checked.unchecked,
+            (*standing, *new.checked.notes),
+            changes=difference.changes,
+            effects=difference.effects,
+            is_local=(new.checked.spec.target if new.checked.spec else stack) == "local",
+            exposed=tuple(entry.text for entry in exposed if "?" not in entry.text or entry.is_secret_setting),
+        )
+
+    def _version(self, file: StackFile) -> Version:
+        checked = Checked(unchecked=_OWN_PROGRAM) if self.program.ignores(file) else self._checker.check(file)
+        return Version(file, checked)
+
+    def _difference(self, old: Version | None, new: Version) -> Difference:
+        stack = new.file.stack
+        if old:
+            return changes.between(old, new)
+        if stack in self._same:
+            return Difference()
+        if stack in self._old:
+            return Difference(["settings changed"], [f"What changed is unknown. At the base: {self._old[stack]}"])
+        difference = changes.of_new_stack(new)
+        for gone, file in self._old.items():
+            if gone not in self._new and isinstance(file, StackFile) and _is_same_stack(file, new.file):
+                name = "" if "name" in new.file.entries else f" Clients must send the model name {stack}."
+                difference.effects.append(
+                    f"It looks like {gone} renamed. Without pulumi stack rename, up deploys a second copy, with a new "
+                    f"URL and key, and the first goes on billing.{name}"
+                )
+        return difference
 
 
-def _git(folder: Path, *arguments: str) -> bytes:
-    """Empty when git has no answer."""
-    try:
-        return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL).stdout
-    except FileNotFoundError:
-        raise InferstackError("--base needs git. Install it, or leave the option out.") from None
+def _is_same_stack(old: StackFile, new: StackFile) -> bool:
+    if salt := old.document.get("encryptionsalt"):
+        return bool(salt == new.document.get("encryptionsalt"))
+    before, after = ([it.entries[key].text for key in ("target", "model") if key in it.entries] for it in (old, new))
+    return before == after
