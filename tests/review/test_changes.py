@@ -118,6 +118,7 @@ def test_what_up_disturbs_ends_the_line(project, like, before, after, expected):
     [
         ("cudo-gpu", {"model": QWEN}, {"model": DISTILL}, "Clients lose tool calls."),
         ("cudo-gpu", {"model": QWEN}, {"model": LLAMA}, "Clients lose the reasoning parser"),
+        ("cudo-gpu", {"model": QWEN}, {"model": LLAMA}, "refuses this until hfToken is set"),
         ("cudo-gpu", {"model": QWEN}, {"model": "acme/private"}, "Clients may lose tool calls."),
         ("openshift-cpu", {}, {"engineArgs": "--no-enable-auto-tool-choice"}, "Clients lose tool calls."),
         ("runpod-gpu", {}, {"engineArgs": "--no-jinja"}, "Clients lose tool calls."),

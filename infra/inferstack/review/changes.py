@@ -62,6 +62,8 @@ def between(old: Version, new: Version) -> Difference:
         effects += disturbed.effects
     else:
         effects.append("Whether this means downtime, a new URL or another price cannot be told here.")
+    if checked.gated_without_token not in (None, old.checked.gated_without_token):
+        effects.append(f"The preview refuses this until hfToken is set, since {checked.gated_without_token} is gated.")
     if checked is not new.checked and after:
         effects.append(f"The machine stays on {after.plan.hardware}, for as long as hardware lists that.")
     return Difference(changes, [*effects, *for_clients(old.checked, checked)])

@@ -41,6 +41,13 @@ class Checked:
     def is_planned(self) -> bool:
         return self.plan is not None and not self.unchecked
 
+    @property
+    def gated_without_token(self) -> str | None:
+        """The repository. On `local`, each person's own login will do."""
+        if self.spec is None or self.spec.hf_token or self.spec.target == "local":
+            return None
+        return next((it.repo for it in self.facts if it.gated), None)
+
 
 def monthly_usd(planned: Planned) -> float | None:
     hourly = planned.plan.paused_usd_per_hour if planned.spec.paused else planned.plan.usd_per_hour
@@ -116,8 +123,7 @@ def refusals(old: Checked | None, new: Checked, file: StackFile) -> str | None:
     found: list[Problem | str] = []
     if isinstance(target, Refuses):
         found += target.refusals(Proposal(deployed, new.spec, new.facts[0], file.config))
-    gated = next((it.repo for it in new.facts if it.gated), None)
-    if gated and deployed and deployed.hf_token and not new.spec.hf_token and target.name != "local":
+    if (gated := new.gated_without_token) and deployed and deployed.hf_token:
         found.append(Problem("hfToken", None, f"is required, because {gated} is gated", "Put it back"))
     return "\n".join(text for text in map(str, found) if STAND_IN not in text) or None
 

@@ -122,7 +122,8 @@ class _Reviewer:
             removal = f"stack file removed; whatever it deployed bills until `pulumi destroy -s {stack}`"
             return Review(stack, removed=True, changes=[removal])
         if isinstance(file, str):
-            return Review(stack, problem=file, changes=[] if stack in self._same else ["settings changed"])
+            change = "new stack" if was is None else "settings changed"
+            return Review(stack, problem=file, changes=[] if stack in self._same else [change])
         new = self._version(file)
         old = self._version(was) if isinstance(was, StackFile) and stack not in self._same else None
         problem = new.checked.problem or refusals(old.checked if old else None, new.checked, file)
