@@ -21,6 +21,7 @@ from inferstack_serving.launch import (
     LaunchError,
     LaunchSpec,
     gave_up,
+    launches_from,
 )
 from inferstack_serving.orders import ACCESS_FILE_VARIABLE, ACCESS_VARIABLE, HOME_VARIABLE
 
@@ -36,8 +37,8 @@ def main() -> None:
 
 
 def _serve() -> None:
-    launch, access_file, gateway = _launch(), os.environ.get(ACCESS_FILE_VARIABLE), Gateway()
-    access, control = _access(access_file), Control(gateway, _record())
+    launches, access_file, gateway = _launches(), os.environ.get(ACCESS_FILE_VARIABLE), Gateway()
+    launch, access, control = launches[0], _access(access_file), Control(gateway, _record())
     try:
         family = socket.AF_INET6 if ":" in launch.host else socket.AF_INET
         listener = socket.create_server((launch.host, launch.port), family=family)
@@ -45,16 +46,16 @@ def _serve() -> None:
         raise LaunchError(f"Cannot listen on {launch.host}:{launch.port}: {error.strerror}.") from None
 
     async def run() -> None:
-        await control.start(launch, access)
+        await control.start(launches, access)
         if access_file:
             await control.follow(Path(access_file))
 
     uvloop.run(serve(gateway, listener, launch.drain_seconds, run(), control, launch.linger_seconds))
 
 
-def _launch() -> LaunchSpec:
+def _launches() -> tuple[LaunchSpec, ...]:
     try:
-        return LaunchSpec.from_json(os.environ[LAUNCH_VARIABLE])
+        return launches_from(os.environ[LAUNCH_VARIABLE])
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"{type(error).__name__}: {error}"
         raise LaunchError(f"{LAUNCH_VARIABLE} must hold a launch spec as JSON ({cause}).") from None

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from inferstack_serving.launch import Download, LaunchError, LaunchSpec, RemoteFile
+from inferstack_serving.launch import Attachment, Download, LaunchError, LaunchSpec, RemoteFile
+from inferstack_serving.orders import Rules
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Digests = dict[Annotated[str, Field(min_length=1, max_length=128)], Digest]
@@ -31,10 +32,14 @@ class Access(Message):
     keys: Digests = Field(default_factory=dict)
     # Without it there is no control channel.
     control: Digest | None = None
+    rules: Rules = Rules()
+    # Served beside the container's own launch.
+    others: tuple[LaunchSpec, ...] = ()
 
 
 class Configuration(Message):
     keys: Digests | None = None
+    rules: Rules | None = None
     # The first one answers a request that names none.
     models: Annotated[tuple[LaunchSpec, ...], Field(min_length=1)] | None = None
     # The old engines end before the new ones start.
@@ -43,7 +48,13 @@ class Configuration(Message):
     fingerprint: str | None = None
 
 
-_NESTED = {"models.": LaunchSpec, "models.download.": Download, "models.download.files.": RemoteFile}
+_DOWNLOADERS = {"models.": LaunchSpec, "models.adapters.": Attachment, "models.projector.": Attachment}
+_NESTED: dict[str, type] = {
+    "rules.": Rules,
+    **_DOWNLOADERS,
+    **{f"{prefix}download.": Download for prefix in _DOWNLOADERS},
+    **{f"{prefix}download.files.": RemoteFile for prefix in _DOWNLOADERS},
+}
 UNDERSTOOD = (
     *Configuration.model_fields,
     *(prefix + item.name for prefix, kind in _NESTED.items() for item in fields(kind)),

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from inferstack_serving.code import code_digest
 from inferstack_serving.configuration import UNDERSTOOD, Access, Configuration, Message
 from inferstack_serving.gateway import Gateway
 from inferstack_serving.keys import KeyRing, key_digest
-from inferstack_serving.launch import LaunchError, LaunchSpec
+from inferstack_serving.launch import LaunchError, LaunchSpec, launches_json
 
 log = logging.getLogger("gateway")
 
@@ -51,6 +52,7 @@ class Control:
             "code": self._code,
             "understands": UNDERSTOOD,
             "keys": gateway.keys.digests,
+            "rules": gateway.rules.as_fields(),
             "models": [runner.state() for runner in gateway.registry.runners],
         }
 
@@ -61,17 +63,19 @@ class Control:
         else:
             async with self.changing_models:
                 await self._gateway.configure(configuration.models, configuration.keys, configuration.make_room)
-        parts = {name: it for name in ("keys", "models") if (it := getattr(configuration, name)) is not None}
+        self._gateway.rules = configuration.rules or self._gateway.rules
+        parts = {name: it for name in ("keys", "rules", "models") if (it := getattr(configuration, name)) is not None}
         self._keep(**parts, fingerprint=configuration.fingerprint)
 
-    async def start(self, launch: LaunchSpec, access: Access) -> None:
+    async def start(self, launches: Sequence[LaunchSpec], access: Access) -> None:
         """Serves what the container was given, or what has been applied over that."""
         if self._record and self._record.exists():
             self._kept = _Kept.read(self._record.read_bytes())
-        self._given("models", launch.to_json())
+        given = (*launches, *access.others)
+        self._given("models", launches_json(given))
         self._take(access)
         async with self.changing_models:
-            await self._gateway.configure(self._kept.applied.models or (launch,), None)
+            await self._gateway.configure(self._kept.applied.models or given, None)
 
     async def follow(self, access_file: Path) -> None:
         """Kubernetes renews a mounted Secret in place."""
@@ -87,6 +91,8 @@ class Control:
         self._given("keys", str(sorted(access.keys.items())))
         applied_keys = self._kept.applied.keys
         self._gateway.keys = KeyRing(access.keys if applied_keys is None else applied_keys)
+        self._given("rules", str(access.rules))
+        self._gateway.rules = self._kept.applied.rules or access.rules
 
     def _given(self, part: str, text: str) -> None:
         if self._kept.given.get(part) != key_digest(text):

@@ -9,12 +9,14 @@ from inferstack_serving.admission import Admission
 from inferstack_serving.call import Call
 from inferstack_serving.keys import KeyRing, key_digests
 from inferstack_serving.launch import LaunchError, LaunchSpec
+from inferstack_serving.orders import Rules
 from inferstack_serving.registry import Registry
 
 
 class Gateway:
     def __init__(self) -> None:
         self.keys = KeyRing({})
+        self.rules = Rules()
         self.registry = Registry()
 
     @property

@@ -4,8 +4,10 @@ import hashlib
 import hmac
 from collections.abc import Mapping, Sequence
 
-# Of keys that come without one, by position.
-_NAMES = ("apiKey", "previousApiKey")
+# The endpoint's own keys, which open every route. Keys that come without a name get these, by position.
+OWNERS = ("apiKey", "previousApiKey")
+# Opens /metrics alone. A key of any other name is a client's.
+SCRAPER = "metricsKey"
 
 
 def key_digest(key: str | bytes) -> str:
@@ -15,7 +17,7 @@ def key_digest(key: str | bytes) -> str:
 def key_digests(keys: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
     """By the caller's name."""
     if not isinstance(keys, Mapping):
-        keys = {_NAMES[place] if place < len(_NAMES) else f"key{place + 1}": key for place, key in enumerate(keys)}
+        keys = {OWNERS[place] if place < len(OWNERS) else f"key{place + 1}": key for place, key in enumerate(keys)}
     return {name: key_digest(key) for name, key in keys.items() if key}
 
 

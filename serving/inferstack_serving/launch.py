@@ -1,7 +1,8 @@
 """The one message from the infrastructure code to the serving code. It holds no secret."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, Self
 
 LAUNCH_VARIABLE = "INFERSTACK_LAUNCH"
@@ -13,7 +14,12 @@ MACHINE_VARIABLE = "INFERSTACK_MACHINE"
 REFERENCE_VARIABLE = "INFERSTACK_MODEL_REFERENCE"
 REVISION_VARIABLE = "INFERSTACK_MODEL_REVISION"
 # Written only when they are set, so that an older gateway is asked for nothing that it lacks.
-_SINCE_FORMAT_ONE = ("folder", "passthrough", "silence_seconds", "linger_seconds")
+_SINCE_FORMAT_ONE = (
+    "folder", "passthrough", "silence_seconds", "linger_seconds", "task", "aliases", "adapters", "projector", "images",
+    "chat_template", "normalize", "on_demand", "needed_bytes", "room_bytes",
+)  # fmt: skip
+
+Task = Literal["chat", "embed", "rerank"]
 
 
 class LaunchError(Exception):
@@ -38,6 +44,16 @@ class Download:
     revision: str | None = None
     # Within the cache. Given, it holds the files side by side, without their own folders.
     folder: str | None = None
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What an engine loads beside the model: on disk, or downloaded first. For vLLM the path is a folder's."""
+
+    # What clients call an adapter.
+    name: str = ""
+    path: str | None = None
+    download: Download | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,24 @@ class LaunchSpec:
     silence_seconds: float = 0
     # The longest that a container goes on accepting after SIGTERM, until routers have forgotten it.
     linger_seconds: float = 30
+    task: Task = "chat"
+    aliases: tuple[str, ...] = ()
+    adapters: tuple[Attachment, ...] = ()
+    # llama.cpp's encoder of images. A model for vLLM has its own, and `images` says so.
+    projector: Attachment | None = None
+    images: bool = False
+    # The Jinja text that replaces the model's own.
+    chat_template: str | None = None
+    # Whether the model's own pipeline scales embeddings to length 1, which a GGUF file does not tell.
+    normalize: bool = True
+    # Loaded at the first request. Such models together keep their `needed_bytes` within `room_bytes`.
+    on_demand: bool = False
+    needed_bytes: int = 0
+    room_bytes: int = 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model_name, *self.aliases, *(adapter.name for adapter in self.adapters)
 
     @property
     def origin(self) -> dict[str, str | None]:
@@ -73,19 +107,26 @@ class LaunchSpec:
         return {"model": self.environment.get(REFERENCE_VARIABLE), "revision": self.environment.get(REVISION_VARIABLE)}
 
     def to_json(self) -> str:
-        values = _without_later_defaults(LaunchSpec, asdict(self))
-        if self.download:
-            values["download"] = _without_later_defaults(Download, values["download"])
-        return json.dumps(values, sort_keys=True)
+        return json.dumps(_plain(self), sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """Raises `LaunchError` for a field of a later release: leaving it out would serve something else."""
-        values = _known(cls, json.loads(text))
-        if download := values.get("download"):
-            files = tuple(RemoteFile(**_known(RemoteFile, file)) for file in download["files"])
-            values["download"] = Download(**{**_known(Download, download), "files": files})
-        return cls(**{**values, "command": tuple(values["command"])})
+        values = _with_download(cls, json.loads(text))
+        if projector := values.get("projector"):
+            values["projector"] = Attachment(**_with_download(Attachment, projector))
+        values["adapters"] = tuple(Attachment(**_with_download(Attachment, it)) for it in values.get("adapters", ()))
+        return cls(**{**values, "command": tuple(values["command"]), "aliases": tuple(values.get("aliases", ()))})
+
+
+def launches_json(launches: Sequence[LaunchSpec]) -> str:
+    """For `LAUNCH_VARIABLE`. The first also says how the gateway itself behaves."""
+    return json.dumps(_plain(launches[0] if len(launches) == 1 else tuple(launches)), sort_keys=True)
+
+
+def launches_from(text: str) -> tuple[LaunchSpec, ...]:
+    given = json.loads(text)
+    return tuple(LaunchSpec.from_json(json.dumps(it)) for it in (given if isinstance(given, list) else [given]))
 
 
 def gave_up(machine_name: str) -> str:
@@ -93,8 +134,21 @@ def gave_up(machine_name: str) -> str:
     return f"inferstack: {machine_name} gave up: "
 
 
-def _without_later_defaults(kind: type, values: dict[str, Any]) -> dict[str, Any]:
-    return {name: it for name, it in values.items() if name not in _SINCE_FORMAT_ONE or it != getattr(kind, name)}
+def _plain(value: object) -> object:
+    if is_dataclass(value):
+        return {
+            item.name: _plain(getattr(value, item.name))
+            for item in fields(value)
+            if item.name not in _SINCE_FORMAT_ONE or getattr(value, item.name) != item.default
+        }
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _with_download(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    if download := _known(kind, values).get("download"):
+        files = tuple(RemoteFile(**_known(RemoteFile, file)) for file in download["files"])
+        values["download"] = Download(**{**_known(Download, download), "files": files})
+    return values
 
 
 def _known(kind: type, values: dict[str, Any]) -> dict[str, Any]:

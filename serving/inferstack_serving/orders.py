@@ -1,23 +1,61 @@
 """The control channel as its clients see it. docs/gateway.md describes the messages."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from inferstack_serving.launch import LaunchSpec
 
 STATE_ROUTE = "/inferstack/state"
 CONFIGURATION_ROUTE = "/inferstack/configuration"
+# Takes the endpoint's own key, not the control key.
+USAGE_ROUTE = "/inferstack/usage"
 # Holds `access_text`, or names the file that does.
 ACCESS_VARIABLE = "INFERSTACK_ACCESS"
 ACCESS_FILE_VARIABLE = "INFERSTACK_ACCESS_FILE"
 # A folder that outlasts the container, for what was fetched and what was applied.
 HOME_VARIABLE = "INFERSTACK_HOME"
 # Their entries are the user's names, not fields.
-_MAPS = ("keys", "environment")
+_MAPS = ("keys", "environment", "limits")
 
 
-def access_text(key_digests: Mapping[str, str], control_digest: str) -> str:
-    """What a container starts with."""
-    return json.dumps({"keys": dict(key_digests), "control": control_digest}, sort_keys=True)
+@dataclass(frozen=True)
+class ClientLimits:
+    """Over all the models of one replica. None is a fair share."""
+
+    concurrency: int | None = None
+    tokens_per_minute: int | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """For callers. They change with no engine's restart."""
+
+    # By the name of the key.
+    limits: dict[str, ClientLimits] = field(default_factory=dict)
+    # None is any.
+    cors_origins: tuple[str, ...] | None = None
+
+    def as_fields(self) -> dict[str, Any]:
+        """As a configuration and the state have them."""
+        return {**asdict(self), "cors_origins": None if self.cors_origins is None else list(self.cors_origins)}
+
+
+def access_text(
+    key_digests: Mapping[str, str],
+    control_digest: str | None,
+    rules: Rules | None = None,
+    others: Sequence[LaunchSpec] = (),
+) -> str:
+    """What a container starts with. `others` are served beside its own launch."""
+    given: dict[str, Any] = {"keys": dict(key_digests), "control": control_digest}
+    # An older gateway would refuse these even when they are empty.
+    if rules and rules != Rules():
+        given["rules"] = rules.as_fields()
+    if others:
+        given["others"] = [json.loads(launch.to_json()) for launch in others]
+    return json.dumps(given, sort_keys=True)
 
 
 def beyond(understood: Collection[str], configuration: Mapping[str, Any]) -> list[str]:

@@ -117,7 +117,7 @@ def test_what_is_not_understood_or_fails_changes_nothing(launch, tmp_path):
         before = gateway.channel.state()
         for configuration, words in (
             ({**new_keys, "idle_minutes": 5}, "idle_minutes"),
-            ({**new_keys, "models": [fields_of(launch) | {"task": "embed"}]}, "models.0.task"),
+            ({**new_keys, "models": [fields_of(launch) | {"colour": "red"}]}, "models.0.colour"),
             ({**new_keys, "models": [fields_of(launch) | {"context": "many"}]}, "models.0.context"),
             ({**new_keys, "models": [fields_of(launch, command=(*launch.command, "--bad"))]}, "exited with 1"),
             ({**new_keys, "models": [fields_of(launch)] * 2}, "same name"),
@@ -126,8 +126,8 @@ def test_what_is_not_understood_or_fails_changes_nothing(launch, tmp_path):
         ):
             reply = ask(gateway, "PUT", CONFIGURATION_ROUTE, CONTROL, configuration)
             assert (reply.status_code, words in reply.text, NEW_KEY in reply.text) == (422, True, False), reply.text
-        with pytest.raises(InferstackError, match=r"does not understand models\.task\. Run `inferstack upgrade`"):
-            gateway.channel.apply({"models": [fields_of(launch) | {"task": "embed"}]})
+        with pytest.raises(InferstackError, match=r"does not understand models\.colour\. Run `inferstack upgrade`"):
+            gateway.channel.apply({"models": [fields_of(launch) | {"colour": "red"}]})
         assert (gateway.channel.state(), admitted(gateway)) == (before, [KEY])
 
 
@@ -159,5 +159,5 @@ def test_without_a_control_key_a_clients_key_does_not_stand_in(gateway):
 def test_a_launch_from_a_later_release_is_refused_and_one_for_an_earlier_has_no_new_field():
     fields = json.loads(LaunchSpec("tiny", "vllm", (), 1, 1).to_json())
     assert "passthrough" not in fields
-    with pytest.raises(LaunchError, match="does not understand task"):
-        LaunchSpec.from_json(json.dumps(fields | {"task": "embed"}))
+    with pytest.raises(LaunchError, match="does not understand colour"):
+        LaunchSpec.from_json(json.dumps(fields | {"colour": "red"}))
