@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from inferstack.errors import SettingsError
+from inferstack.targets.runpod.volume_lifecycle import VolumeLifecycle, VolumeRecord
+
 A, B, C = ({"secure": f"v1:{text}"} for text in "abc")
 KEY = "sk-0123456789abcdef-plain"
 QWEN, LLAMA = "Qwen/Qwen3-0.6B", "meta-llama/Llama-3.1-8B-Instruct"
@@ -208,3 +211,13 @@ def test_what_is_no_setting_of_ours_is_told_too(project, before, after, words):
 
     assert words in told(reviews["dev"])
     assert KEY not in text
+
+
+def test_a_volume_is_refused_in_the_previews_own_words(project):
+    _, review = project.change("runpod-gpu", {"volumeGb": 30}, {"volumeGb": 20})
+    old, new = (VolumeRecord(deployment_id="0123456789", size_gb=size).stored() for size in (30, 20))
+
+    with pytest.raises(SettingsError) as refusal:
+        VolumeLifecycle().diff("volume", old, new)
+
+    assert review.problem == str(refusal.value)
