@@ -55,6 +55,16 @@ _PINNED = {
         "config/core/300-resources/service.yaml",
         "a931dda52f4ac376196e5bfc238214b8a54308b37336af3fdd41b002960a1bca",
     ),
+    "prometheus-operator-v0.93.0-servicemonitors.yaml": (
+        "prometheus-operator/prometheus-operator/f8fafd475f3d132e239432ae6172de60a6cb6516",
+        "example/prometheus-operator-crd/monitoring.coreos.com_servicemonitors.yaml",
+        "a99047972c9dd7679ce2050b9968e8a08773492e671b3e17abd476d42aa78a32",
+    ),
+    "prometheus-operator-v0.93.0-prometheusrules.yaml": (
+        "prometheus-operator/prometheus-operator/f8fafd475f3d132e239432ae6172de60a6cb6516",
+        "example/prometheus-operator-crd/monitoring.coreos.com_prometheusrules.yaml",
+        "78be98554b9c8506ab2b4f4feb91c5f3a56e536a0a510f3a8e876a459970d56d",
+    ),
     "runpod-v2-openapi.json": (
         "runpod/docs/a900806e253c4f8c16da27d1a4370e72456da4cb",
         "api-reference-v2/openapi.json",
@@ -66,6 +76,12 @@ _PINNED = {
         "2602daa07ea7cac19ba98a2fac17487b935461ef8e013aaff907650aa88f79de",
     ),
 }
+
+
+def is_at_hand(name: str) -> bool:
+    """False where INFERSTACK_CONTRACTS names a folder that lacks it."""
+    folder = os.environ.get("INFERSTACK_CONTRACTS")
+    return not folder or Path(folder, name).exists()
 
 
 def contract(name: str) -> Path:

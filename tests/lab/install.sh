@@ -3,7 +3,8 @@
 set -eu
 
 missing=""
-for need in dockerd:docker.io docker-registry:docker-registry debootstrap:debootstrap ip:iproute2; do
+for need in dockerd:docker.io docker-registry:docker-registry debootstrap:debootstrap ip:iproute2 \
+  promtool:prometheus; do
   PATH="$PATH:/usr/sbin" command -v "${need%%:*}" >/dev/null || missing="$missing ${need#*:}"
 done
 [ -n "$missing" ] || exit 0

@@ -11,12 +11,13 @@ from inferstack.errors import InferstackError
 from inferstack.records import Record
 
 _RBAC = "rbac.authorization.k8s.io/v1"
+SERVICE_MONITORS = Kind("monitoring.coreos.com/v1", "servicemonitors")
 # Beside a target's own workload.
 _BILLING = (JOBS, CLAIMS)
 _FREE = (
     PODS, SECRETS, SERVICES, Kind("v1", "serviceaccounts"), Kind(_RBAC, "roles"), Kind(_RBAC, "rolebindings"),
     Kind("networking.k8s.io/v1", "ingresses"), Kind("networking.k8s.io/v1", "networkpolicies"),
-    Kind("cert-manager.io/v1", "issuers"),
+    Kind("cert-manager.io/v1", "issuers"), SERVICE_MONITORS,
 )  # fmt: skip
 
 
@@ -48,14 +49,19 @@ def differences(cluster: Cluster, objects: Iterable[Declared], versions: Mapping
         if live is None or is_leaving(live):
             yield f"{item} is gone"
             continue
-        wanted = {key: value for key, value in item.manifest.items() if key != "stringData"}
-        if texts := item.manifest.get("stringData"):
-            wanted["data"] = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+        wanted = dict(item.manifest)
         # A claim has no generation, and all of its spec but the size is fixed.
         if "generation" in live["metadata"] or item.kind == CLAIMS:
             wanted.pop("spec", None)
-        if versions.get(str(item)) != _version(live) or not _covers(live, wanted):
+        if versions.get(str(item)) != _version(live) or not has_fields(live, wanted):
             yield f"{item} was changed"
+
+
+def has_fields(live: Manifest | None, manifest: Manifest) -> bool:
+    wanted = {key: value for key, value in manifest.items() if key != "stringData"}
+    if texts := manifest.get("stringData"):
+        wanted["data"] = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+    return _covers(live, wanted)
 
 
 def restore(cluster: Cluster, objects: Iterable[Declared]) -> dict[str, str]:

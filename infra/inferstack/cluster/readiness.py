@@ -15,11 +15,13 @@ from pydantic import Field
 from inferstack.cluster.client import PODS, Cluster, Kind
 from inferstack.cluster.custody import Whereabouts
 from inferstack.cluster.diagnosis import is_leaving
+from inferstack.cluster.monitoring import Monitor, Scraping
 from inferstack.cluster.names import Manifest, dig
 from inferstack.cluster.objects import Declared, differences, remove_pod_owners, restore, strays
 from inferstack.cluster.target import ClusterTarget
 from inferstack.cluster.waiting import Keying, Ready, Verdict, Waiting, Watch, wait
 from inferstack.contract.account import is_trusted
+from inferstack.contract.deployment import API_KEY
 from inferstack.probe import Probe
 from inferstack.records import FORMAT, Json, Record
 from inferstack.resources import this_run
@@ -70,6 +72,9 @@ class PausedWatch(Watch):
         left = [it for it in listed if not is_leaving(it) and dig(it, "status", "phase") not in ("Succeeded", "Failed")]
         return Waiting(f"{len(left)} pod(s) to stop") if left else Ready()
 
+    def scraping(self) -> Scraping:
+        return Scraping()
+
 
 class ReadinessLifecycle(dynamic.ResourceProvider):
     def __init__(self, targets: Mapping[str, ClusterTarget]) -> None:
@@ -117,7 +122,9 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
         watch = self._watch(cluster, new, may_wake=False)
         verdict = watch.look(watch.pods())
         if isinstance(verdict, Ready):
-            return [] if verdict.outputs.get("url") == old.found.get("url") else [f"{new.name} has a new URL"]
+            if verdict.outputs.get("url") != old.found.get("url"):
+                return [f"{new.name} has a new URL"]
+            return monitor.differences() if (monitor := _monitor(watch, new)) else []
         return [f"{new.name} is waiting for {verdict.reason}" if isinstance(verdict, Waiting) else verdict.reason]
 
     def _converged(self, props: Properties) -> Properties:
@@ -131,6 +138,8 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
         watch = self._watch(cluster, new, may_wake=True)
         found = wait(watch, new.timeout_seconds, lambda line: print(_masked(new, line), flush=True))
         _remove_strays(cluster, new)
+        if (monitor := _monitor(watch, new)) and (obstacle := monitor.converge()):
+            pulumi.log.warn(_masked(new, f"The ServiceMonitor for Prometheus was not made or updated. {obstacle}"))
         return _whereabouts(new) | ReadinessState(awaited=new.awaited, found=found, versions=versions).stored()
 
     def _watch(self, cluster: Cluster, new: ReadinessInputs, may_wake: bool) -> Watch:
@@ -148,6 +157,12 @@ def _whereabouts(record: Whereabouts) -> Json:
 
 def _place(record: Whereabouts) -> object:
     return "readiness", record.deployment_id, record.server
+
+
+def _monitor(watch: Watch, new: ReadinessInputs) -> Monitor | None:
+    if (scraping := watch.scraping()) is None:
+        return None
+    return Monitor(watch.cluster, new.namespace, new.deployment_id, new.model_name, scraping, new.keys.get(API_KEY))
 
 
 def _strays(cluster: Cluster, new: ReadinessInputs) -> list[tuple[Kind, str]]:

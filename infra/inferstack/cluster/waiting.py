@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from inferstack.cluster.client import PODS, Cluster, UnreachableError
 from inferstack.cluster.diagnosis import Trouble, activity, events_of, evidence, is_leaving, is_ready, trouble_of
+from inferstack.cluster.monitoring import Scraping
 from inferstack.cluster.names import Manifest, dig
 from inferstack.cluster.repeated_errors import RepeatedErrors
 from inferstack.errors import InferstackError
@@ -90,6 +91,10 @@ class Watch(ABC):
     @abstractmethod
     def look(self, pods: list[Manifest]) -> Verdict:
         """Called about once a second. The place for a real completion too, before it says `Ready`."""
+
+    def scraping(self) -> Scraping | None:
+        """Asked once it is `Ready`. None leaves the matter to another watch of the deployment."""
+        return None
 
     def pods(self) -> list[Manifest]:
         labels = self.pod_selector()

@@ -6,6 +6,7 @@ from typing import ClassVar
 from inferstack.cluster.client import DEPLOYMENTS, NODES, PODS
 from inferstack.cluster.completion import other_keys_in, silence_in
 from inferstack.cluster.diagnosis import events_of, is_ready
+from inferstack.cluster.monitoring import Scraping
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
 from inferstack.inference_service.kinds import INFERENCE_SERVICES, PORT, REVISIONS, SERVICE_LABEL
@@ -39,6 +40,9 @@ class InferenceServiceWatch(Watch):
             return Waiting(f"KServe to route to it ({ready.get('message') or ready.get('reason') or 'no status yet'})")
         found = Ready({"url": url.rstrip("/"), "revision": self.options["revision"]})
         return self._misplaced(pods) or self._silence(pods) or found
+
+    def scraping(self) -> Scraping:
+        return Scraping({SERVICE_LABEL: self.name}, PORT, scales_to_zero=not self.options["minReplicas"])
 
     def _silence(self, pods: list[Manifest]) -> Waiting | Failed | None:
         """Straight to the container, so that Knative counts no request. A revision stays ready without any pod."""

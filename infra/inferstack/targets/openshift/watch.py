@@ -10,6 +10,7 @@ import requests
 from inferstack.cluster.client import DEPLOYMENTS, PODS
 from inferstack.cluster.completion import silence_in
 from inferstack.cluster.diagnosis import is_leaving, is_ready
+from inferstack.cluster.monitoring import POD_MONITORS, Scraping
 from inferstack.cluster.names import Manifest, condition, dig, is_internal, selector
 from inferstack.cluster.pod import scheme_of
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
@@ -18,6 +19,8 @@ from inferstack.targets.openshift.manifests import PORT, revision_of, workload_l
 from inferstack.targets.openshift.survey import services
 
 _HASH_LABEL = "pod-template-hash"
+# The controller's own, for all of a namespace's engines, unless its monitoring is off. It speaks only HTTPS.
+_PLATFORM_MONITOR = "kserve-llm-isvc-vllm-engine-default"
 
 
 class LlmServiceWatch(Watch):
@@ -58,6 +61,12 @@ class LlmServiceWatch(Watch):
         if condition(service, "Ready").get("status") != "True" or not url:
             return Waiting(f"the gateway's route ({_why(condition(service, 'Ready'))})")
         return self._answer(url, ready[0])
+
+    def scraping(self) -> Scraping:
+        """The pods run a bare vLLM, whose /metrics takes no key."""
+        scheme = next(map(scheme_of, self.pods()), "https")
+        is_collected = scheme == "https" and bool(self.cluster.peek(POD_MONITORS, self.namespace, _PLATFORM_MONITOR))
+        return Scraping(workload_labels(self.name), PORT, scheme, needs_key=False, is_collected=is_collected)
 
     def _all_pods(self) -> list[Manifest]:
         pods = self.cluster.items(PODS, self.namespace, selector(workload_labels(self.name)))

@@ -6,6 +6,7 @@ from typing import ClassVar
 from inferstack.cluster.client import JOBS
 from inferstack.cluster.completion import silence_in
 from inferstack.cluster.diagnosis import events_of, is_ready
+from inferstack.cluster.monitoring import Scraping
 from inferstack.cluster.names import REVISION_LABEL, Manifest, condition, dig, selector
 from inferstack.cluster.waiting import Failed, Ready, Verdict, Waiting, Watch
 from inferstack.targets.rbln.compile_job import has_ended
@@ -88,6 +89,12 @@ class RayServiceWatch(Watch):
         if not workers and not self.may_wake:
             return Ready()
         return silence_in(self.cluster, serving["head"][0], "http", SERVE_PORT, self.probe) or Ready()
+
+    def scraping(self) -> Scraping:
+        # Serve counts a scrape as a request, which would keep the last replica, and its NPUs, from ever going.
+        if not self.options["replicas"]:
+            return Scraping()
+        return Scraping({ENDPOINT_LABEL: self.name, ROLE_LABEL: "worker"}, SERVE_PORT)
 
 
 def _role(pod: Manifest) -> str:
