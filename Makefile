@@ -1,28 +1,32 @@
 BIN := .venv/bin
 # The local stack needs none of the provider plugins that Pulumi would download.
 PULUMI := PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true PULUMI_SKIP_UPDATE_CHECK=true $(BIN)/pulumi
+# An editable install keeps the version of the commit at which it was made.
+VERSIONED := .venv/commit-$(shell git rev-parse HEAD 2>/dev/null)
+INSTALL := $(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 
 .PHONY: up down setup test-quick test test-lab test-long test-node live stateful lint bench soak lock
 
 up: setup
 	@$(BIN)/python -m inferstack.cli.local_engine
-	@$(PULUMI) stack select --create local
 	@$(PULUMI) up --yes --skip-preview --stack local
 	@$(BIN)/inferstack status --stack local --try
 
 down: setup
-	@$(PULUMI) stack select --create local
 	@$(PULUMI) destroy --yes --skip-preview --stack local
 
-setup: .venv/installed
-	@$(BIN)/python -m inferstack.toolchain pulumi
+setup: .venv/installed $(VERSIONED)
+	@$(BIN)/inferstack setup
 
 .venv/installed: requirements.lock pyproject.toml
 	@scripts/make-venv.sh
 	@echo "Installing the Python packages into .venv"
 	@$(BIN)/python -m pip install --quiet --requirement requirements.lock
-	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
-	@touch $@
+	@$(INSTALL)
+	@rm -f .venv/commit-* && touch $@ $(VERSIONED)
+
+$(VERSIONED): | .venv/installed
+	@test -e $@ || { $(INSTALL) && rm -f .venv/commit-* && touch $@; }
 
 test-quick: .venv/installed
 	$(BIN)/pytest -q -m "not lab and not slow"

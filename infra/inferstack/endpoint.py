@@ -1,25 +1,31 @@
 """The Pulumi component."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import pulumi
+from pulumi.runtime.settings import get_monitor
 
 from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY, Deployment, Served
-from inferstack.errors import InferstackError, Problem, SettingsError
+from inferstack.errors import InferstackError, Problem, without_queries
 from inferstack.plan import Plan
 from inferstack.planning.summary import summary
 from inferstack.providers import PROVIDERS
 from inferstack.records import Json, digest
-from inferstack.resources.frozen_plan import FrozenPlan, PlanRecord
-from inferstack.resources.identity import Identity
+from inferstack.resources.frozen_plan import FrozenPlan, PlanRecord, has_signed_url
+from inferstack.resources.identity import Identity, Run
 from inferstack.resources.keys import Keys
+from inferstack.resources.protection import sparing_compute
+from inferstack.settings.copies import other_stacks_with_key
+from inferstack.settings.deployed import Deployed, digests, handed_over, revealed
 from inferstack.settings.parsing import parse_settings
 from inferstack.settings.rules import KEY_RULE, is_valid_key
-from inferstack.settings.stack_config import parse_stack_config
+from inferstack.settings.stack_config import is_sensitive, parse_stack_config, setting_of
 from inferstack.spec import Reach, Spec
 from inferstack.targets import find_target
-from inferstack.values import SecretValue, folded
+from inferstack.values import SecretValue
 
 
 class Endpoint(pulumi.ComponentResource):
@@ -37,31 +43,31 @@ class Endpoint(pulumi.ComponentResource):
     predict_url: pulumi.Output[str | None]
     ca_certificate: pulumi.Output[str | None]
     deployment: pulumi.Output[dict[str, Any]]
+    model: pulumi.Output[str]
+    revision: pulumi.Output[str | None]
 
     def __init__(self, resource_name: str, *, opts: pulumi.ResourceOptions | None = None, **settings: Any) -> None:
         try:
             spec = parse_settings(settings, default_name=resource_name)
-        except SettingsError as error:
+            if deployed := handed_over(resource_name):
+                spec = parse_settings(deployed.with_outputs_of(spec), resource_name)
+        except InferstackError as error:
             raise pulumi.RunError(f"Endpoint {resource_name}: {error}") from None
-        self._register(resource_name, spec, False, opts)
+        self._register(resource_name, spec, False, deployed, (), opts)
 
     @classmethod
     def from_config(cls, resource_name: str = "endpoint", opts: pulumi.ResourceOptions | None = None) -> Self:
         """The endpoint that the stack's configuration describes."""
-        config = pulumi.runtime.get_config_env()
         try:
-            spec = parse_stack_config(config, pulumi.get_stack(), pulumi.get_project())
-        except SettingsError as error:
+            if deployed := handed_over(resource_name):
+                spec, sensitive = parse_settings(deployed.settings, resource_name), deployed.sensitive
+            else:
+                spec, sensitive = _configured()
+        except InferstackError as error:
             raise pulumi.RunError(str(error)) from None
-        sensitive = False
-        for key in config:
-            setting = folded(key.rpartition(":")[2].partition(".")[0])
-            if pulumi.runtime.is_config_secret(key):
-                sensitive |= setting in ("model", "engineargs", "engineenv")
-            elif setting in ("apikey", "previousapikey", "hftoken") and config[key]:
-                pulumi.log.warn(f"{key} is in the stack file in clear. Use `pulumi config set --secret {key}`.")
+        keyed = other_stacks_with_key(Path(), pulumi.get_stack()) if spec.api_key else ()
         endpoint = cls.__new__(cls)
-        endpoint._register(resource_name, spec, sensitive, opts)
+        endpoint._register(resource_name, spec, sensitive, deployed, keyed, opts)
         return endpoint
 
     def export(self) -> None:
@@ -69,12 +75,32 @@ class Endpoint(pulumi.ComponentResource):
         for name, value in self._outputs.items():
             pulumi.export(name, value)
 
-    def _register(self, name: str, spec: Spec, sensitive: bool, opts: pulumi.ResourceOptions | None) -> None:
+    def _register(
+        self,
+        name: str,
+        spec: Spec,
+        sensitive: bool,
+        deployed: Deployed | None,
+        keyed_stacks: Sequence[str],
+        opts: pulumi.ResourceOptions | None,
+    ) -> None:
+        """`deployed` is set when `inferstack pause` or `resume` has handed the settings over."""
         target = find_target(spec.target)
-        super().__init__("inferstack:index:Endpoint", name, None, opts)
-        inside = pulumi.ResourceOptions(parent=self)
-        frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, target, sensitive, self)
-        identity = Identity(PROVIDERS.identity, f"{name}-identity", spec, target.scope(spec), inside)
+        sparing = pulumi.ResourceOptions(transformations=[sparing_compute])
+        super().__init__("inferstack:index:Endpoint", name, None, sparing.merge(opts or pulumi.ResourceOptions()))
+        settings: pulumi.Output[Json] = pulumi.Output.secret(revealed(spec))
+        images = {"images": digest(recipe)} if (recipe := target.launch_inputs(spec).get("recipe")) else {}
+        run = Run.inputs(
+            stack=pulumi.get_stack(), settings=settings.apply(lambda it: digests(spec, it) | images),
+            paused=spec.paused, by_command=deployed is not None, keyed_stacks=keyed_stacks,
+            is_preview=pulumi.runtime.is_dry_run(),
+        )  # fmt: skip
+        identity = Identity(
+            PROVIDERS.identity, f"{name}-identity", spec, target.scope(spec), run,
+            deployed.generated_key if deployed else None, pulumi.ResourceOptions(parent=self),
+        )  # fmt: skip
+        inside = pulumi.ResourceOptions(parent=self, depends_on=[identity])
+        frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, target, sensitive, deployed is not None, inside)
         keys = _keys(spec, identity.generated_key)
         ring = Keys(PROVIDERS.keys, f"{name}-keys", keys, inside)
 
@@ -91,15 +117,18 @@ class Endpoint(pulumi.ComponentResource):
                 retired_keys=ring.retired,
                 control_key=ring.control_key,
                 hf_token=pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
-                opts=pulumi.ResourceOptions(parent=self, depends_on=[identity]),
+                opts=inside,
                 providers=PROVIDERS,
                 scope=target.scope(spec),
-                sensitive=sensitive,
+                sensitive=sensitive or has_signed_url(spec),
+                protected=bool(self._protect),
                 former=json.loads(record.former),
                 upgrading=frozen.upgrading,
             )  # fmt: skip
+            # Under `inferstack.testing.Mocks`, nothing may reach a cloud or a cluster.
+            deploy = getattr(getattr(get_monitor(), "mocks", None), "serve_endpoint", target.deploy)
             try:
-                return target.deploy(deployment)
+                return deploy(deployment)
             except InferstackError as error:
                 raise pulumi.RunError(str(error)) from None
 
@@ -115,15 +144,39 @@ class Endpoint(pulumi.ComponentResource):
         self.plan = served.apply(lambda it: chosen.apply(Plan.as_option) if it.plan is None else it.plan)
         self.predict_url = served.apply(lambda it: it.predict_url)
         self.ca_certificate = served.apply(lambda it: it.ca_certificate)
+        is_resting = spec.paused and deployed is not None and not deployed.declared_paused
         self.deployment = pulumi.Output.all(
             identity.id, frozen.record, self.plan, served.apply(lambda it: it.locator)
-        ).apply(lambda parts: _whereabouts(spec, *parts))
+        ).apply(lambda parts: _whereabouts(spec, *parts) | ({"pausedByCommand": True} if is_resting else {}))
+        shown = without_queries(str(spec.model))
+        self.model = pulumi.Output.secret(shown) if sensitive else pulumi.Output.from_input(shown)
+        self.revision = frozen.record.apply(lambda record: record.model_facts.revision)
         self._outputs = {
             "url": self.url, "baseUrl": self.base_url, "modelName": self.model_name, "apiKey": self.api_key,
             "reach": self.reach, "plan": self.plan, "predictUrl": self.predict_url,
-            "caCertificate": self.ca_certificate, "deployment": self.deployment,
+            "caCertificate": self.ca_certificate, "deployment": self.deployment, "model": self.model,
+            "revision": self.revision,
         }  # fmt: skip
-        self.register_outputs(self._outputs)
+        generated_key = None if spec.api_key else identity.generated_key
+        kept = Deployed.inputs(
+            settings=settings,
+            sensitive=sensitive,
+            generated_key=generated_key,
+            declared_paused=deployed.declared_paused if deployed else spec.paused,
+        )
+        # Pulumi stores these only once all of them are known, so a failed update leaves the last good ones.
+        self.register_outputs({**self._outputs, "deployed": pulumi.Output.secret(kept).apply(json.dumps)})
+
+
+def _configured() -> tuple[Spec, bool]:
+    """The stack's settings, and whether they are sensitive."""
+    config = pulumi.runtime.get_config_env()
+    spec = parse_stack_config(config, pulumi.get_stack(), pulumi.get_project())
+    secret = [key for key in config if pulumi.runtime.is_config_secret(key)]
+    for key in config:
+        if key not in secret and setting_of(key) in ("apikey", "previousapikey", "hftoken") and config[key]:
+            pulumi.log.warn(f"{key} is in the stack file in clear. Use `pulumi config set --secret {key}`.")
+    return spec, is_sensitive(secret)
 
 
 def _whereabouts(spec: Spec, deployment_id: str, record: PlanRecord, option: Json, locator: Json | None) -> Json:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+DATA_VARIABLE = "INFERSTACK_DATA_DIR"
+
 
 def cache_dir() -> Path:
     """Engine builds, weights and tools: all can be made again."""
@@ -13,7 +15,11 @@ def cache_dir() -> Path:
 
 def data_dir() -> Path:
     """The default Pulumi backend, its passphrase, and the records of local servers."""
-    return _chosen("INFERSTACK_DATA_DIR") or platformdirs.user_data_path("inferstack")
+    return _chosen(DATA_VARIABLE) or usual_data_dir()
+
+
+def usual_data_dir() -> Path:
+    return platformdirs.user_data_path("inferstack")
 
 
 def _chosen(variable: str) -> Path | None:

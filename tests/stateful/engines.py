@@ -5,16 +5,19 @@ Both run whichever inferstack is importable, and know of it only `Endpoint`.
 
 import asyncio
 import base64
+import copy
 import importlib
 import importlib.util
 import json
 import os
 import pickle
 import re
+import shutil
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
@@ -25,11 +28,13 @@ import yaml
 from pulumi.runtime import mocks, rpc, stack
 from pulumi.runtime.settings import SETTINGS
 
+from tests.support.cli import PROGRAM
 from tests.support.project import Project
-from tests.support.releases import next_release, python_path
+from tests.support.releases import as_version, next_release, python_path
 
 STACK = "chat"
 _MACHINE = "RentedMachine"
+_BY_COMMAND = ("pause", "resume")
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Outcome:
 
 
 class Cli:
+    knows_checkouts = True
+
     def __init__(self, folder):
         self._folder = folder
         self._project = Project(folder / "project", STACK, python_path(fast=True))
@@ -48,9 +55,9 @@ class Cli:
         if not (self._folder / "next").exists():
             self._project.environment |= python_path(next_release(self._folder / "next"), fast=True)
 
-    def run(self, command, settings, environment, arm):
-        project = self._project
-        project.environment |= environment
+    def run(self, command, settings, environment, arm, checkout=None):
+        self._project.environment |= environment
+        project = self._teammates(checkout) if checkout else self._project
         salt = {"encryptionsalt": yaml.safe_load(project.stack_file.read_text())["encryptionsalt"]}
         config = {f"inferstack:{key}": value for key, value in settings.items()}
         project.stack_file.write_text(yaml.safe_dump({**salt, "config": config}))
@@ -58,8 +65,20 @@ class Cli:
         if command == "replacing up":
             options = [f"--replace={it['urn']}" for it in project.resources() if it["type"].endswith(_MACHINE)][:1]
         verb = "destroy" if command == "destroy" else "up"
-        text, status = project.run_until(project.command(verb, "--yes", "--skip-preview", *options), arm) or ("", 1)
+        words = project.command(verb, "--yes", "--skip-preview", f"--stack={STACK}", *options)
+        words = [PROGRAM, command, "-s", STACK] if command in _BY_COMMAND else words
+        text, status = project.run_until(words, arm) or ("", 1)
         return Outcome(status == 0, bool(re.search(r"\d+ (created|updated|replaced|deleted)", text)), text)
+
+    def _teammates(self, checkout):
+        project = copy.copy(self._project)
+        project.folder = self._folder / checkout
+        project.stack_file = project.folder / "stacks" / project.stack_file.name
+        if not project.folder.exists():
+            shutil.copytree(self._project.folder, project.folder, symlinks=True)
+        if checkout == "older":
+            project.environment = project.environment | as_version(self._folder / "0.1.0", "0.1.0", project.environment)
+        return project
 
     def outputs(self):
         return self._project.outputs()
@@ -96,7 +115,11 @@ class Stored:
 class InProcess(pulumi.runtime.Mocks):
     """Follows Pulumi's step generator: check, diff, check again on a replacement, and deletions last."""
 
+    # Format 1 has no pause of its own and refuses no checkout, so there those moves are left out.
+    knows_checkouts = importlib.util.find_spec("inferstack.versions") is not None
+
     def __init__(self, _folder=None):
+        self._checkouts, self._deployed = tempfile.TemporaryDirectory(), None
         self._state, self._outputs, self._releases = [], {}, 0
         self._turn = threading.Lock()
 
@@ -109,11 +132,14 @@ class InProcess(pulumi.runtime.Mocks):
     def state_text(self):
         return json.dumps([(it.id, it.outputs) for it in self._state])
 
-    def run(self, command, settings, environment, arm):
+    def run(self, command, settings, environment, arm, checkout=None):
+        if command in _BY_COMMAND:
+            handed = {**self._deployed, "settings": {**self._deployed["settings"], "paused": command == "pause"}}
+            environment = environment | {"INFERSTACK_DEPLOYED": json.dumps({"endpoint": handed})}
         self._command, self._seen, self._error, self._changed, self._killed = command, set(), None, False, False
-        self._needs = {}
+        self._needs, self._registered = {}, None
         arm(lambda: setattr(self, "_killed", True))
-        with self._as_a_new_process(settings, environment) as said:
+        with self._as_a_new_process(settings, environment, checkout) as said:
             try:
                 if command == "refreshing up":
                     self._refresh()
@@ -121,7 +147,7 @@ class InProcess(pulumi.runtime.Mocks):
                 self._delete([it for it in self._state if it.condemned or it.urn not in self._seen])
             except (Exception, Killed) as error:
                 return Outcome(False, text="\n".join([*said, repr(self._error or error)]))
-        self._outputs = outputs
+        self._outputs, self._deployed = outputs, self._registered
         return Outcome(True, self._changed, "\n".join(said))
 
     def call(self, _arguments):
@@ -193,9 +219,14 @@ class InProcess(pulumi.runtime.Mocks):
             doomed = [it for it in doomed if it is not item]
 
     def _run_program(self):
-        needs = self._needs
+        needs, engine = self._needs, self
 
         class Monitor(mocks.MockMonitor):
+            def RegisterResourceOutputs(self, request):
+                if deployed := _plain(rpc.deserialize_properties(request.outputs)).get("deployed"):
+                    engine._registered = json.loads(deployed)
+                return super().RegisterResourceOutputs(request)
+
             def RegisterResource(self, request):
                 needs[request.name] = (
                     self.make_urn(request.parent, request.type, request.name),
@@ -221,7 +252,9 @@ class InProcess(pulumi.runtime.Mocks):
             return thread.submit(asyncio.run, asyncio.wait_for(program(), 300)).result()
 
     @contextmanager
-    def _as_a_new_process(self, settings, environment):
+    def _as_a_new_process(self, settings, environment, checkout):
+        folder = Path(self._checkouts.name, checkout or "own")
+        folder.mkdir(exist_ok=True)
         send, read_text, slept, said = requests.Session.send, Path.read_text, [], []
 
         def mortal_send(*arguments, **options):
@@ -240,6 +273,8 @@ class InProcess(pulumi.runtime.Mocks):
         with suppress(ImportError):
             importlib.import_module("inferstack.resources.this_run").declared.clear()
         patches = (
+            chdir(folder),
+            *[mock.patch("inferstack.resources.identity.installed_version", lambda: "0.1.0")] * (checkout == "older"),
             mock.patch.dict(os.environ, variables),
             mock.patch.multiple(clock, sleep=slept.append, now=lambda: sum(slept)),
             mock.patch.multiple(pulumi.log, **dict.fromkeys(("info", "warn"), lambda text, *_: said.append(text))),

@@ -12,7 +12,7 @@ FAULTS = ("dropped before", "dropped after", "500", "504 after", "403", "HTML 20
 
 
 def sequence(seed, length):
-    """The target, and `length` moves. Each is a name and its arguments."""
+    """The target, and `length` moves with a teammate's among them. Each is a name and its arguments."""
     draw = random.Random(seed)
     target = draw.choice(("runpod", "runpod", "cudo"))
     one, other = GPUS[target]
@@ -53,4 +53,17 @@ def sequence(seed, length):
     moves = [edit(), ("run", "up")]
     while len(moves) < length:
         moves += draw.choices(makers, weights)[0]()
-    return target, moves[:length]
+    return target, _with_a_teammate(random.Random(f"teammate {seed}"), moves[:length])
+
+
+def _with_a_teammate(draw, moves):
+    """Drawn apart, so that a seed keeps its other moves."""
+    turns = (
+        [("stale up",)],
+        [("older up",)],
+        [("stale command", "pause"), ("stale command", "resume")],
+        [("stale command", draw.choice(("pause", "resume")))],
+    )
+    return [
+        it for move in moves for it in (move, *(draw.choice(turns) if move[0] == "run" and draw.random() < 0.3 else ()))
+    ]

@@ -28,6 +28,10 @@ class World:
         # After the last `up` that succeeded: the settings and the machine. `quiet` until anything else is run.
         self.deployed, self.machine, self.quiet = None, None, False
         self.has_state = self.released = False
+        # The stack file at each good `up` that changed it.
+        self.files = []
+        # The last `up` that was tried succeeded.
+        self.is_as_declared = False
         self.next_fault = self.next_kill = self.next_key = None
         self.bad_hosts, self.harm = 0, None
         cloud.launch = self._launch
@@ -82,7 +86,39 @@ class World:
     def hosts_without_cuda(self, count):
         self.bad_hosts = count
 
-    def run(self, command):
+    def stale_up(self):
+        """A teammate's checkout has the settings from before the last change."""
+        if self.is_as_declared and len(self.files) > 1 and self.engine.knows_checkouts:
+            return self._refused("a stale checkout is obeyed", self.files[-2], "stale")
+        return None
+
+    def older_up(self):
+        if self.is_as_declared and self.engine.knows_checkouts:
+            return self._refused("an older inferstack is obeyed", self.files[-1], "older")
+        return None
+
+    def stale_command(self, command):
+        """`inferstack pause` or `resume`, from a checkout with the first settings."""
+        if not (self.has_state and self.engine.knows_checkouts):
+            return None
+        own, key = self.settings, self.engine.outputs()["apiKey"]
+        self.settings = self.deployed
+        self.edit("paused", command == "pause" or None)
+        result = self.run(command, self.files[0])
+        self.settings = own
+        if result[1] and self.engine.outputs()["apiKey"] != key:
+            raise Broken("a pause changes the key", "")
+        return result
+
+    def _refused(self, symptom, settings, checkout):
+        before = list(self.cloud.machines)
+        environment = {**self.cloud.environment, "HF_HUB_OFFLINE": "1"}
+        outcome = self.engine.run("up", settings, environment, lambda _: None, checkout)
+        if outcome.succeeded or "INFERSTACK_CONFIRM" not in outcome.text or before != list(self.cloud.machines):
+            raise Broken(symptom, outcome.text)
+        return checkout, False
+
+    def run(self, command, stale_file=None):
         """What two engines must agree on."""
         cloud, wrong_key = self.cloud, self.next_key
         excused = self.next_fault or self.next_kill is not None or wrong_key or cloud.sold_out or self.bad_hosts
@@ -90,7 +126,7 @@ class World:
         billed = [*cloud.machines, *getattr(cloud, "volumes", ())]
         held = [it for it in billed if it in self.engine.state_text()] if wrong_key else []
         environment = {**cloud.environment, **(wrong_key or {}), "HF_HUB_OFFLINE": "1"}
-        outcome = self.engine.run(command, self.settings, environment, self._arm)
+        outcome = self.engine.run(command, stale_file or self.settings, environment, self._arm, stale_file and "stale")
         cloud.heal()
         self.next_fault = self.next_kill = self.next_key = None
 
@@ -106,7 +142,7 @@ class World:
             require(not cloud.neighbour.names(), "another account is used")
         if outcome.succeeded and command == "destroy":
             require(not cloud.names(), "destroy leaves something")
-            self.deployed, self.machine, self.has_state = None, None, False
+            self.deployed, self.machine, self.has_state, self.files = None, None, False, []
         elif outcome.succeeded:
             self._check_endpoint(require)
             is_same = self.quiet and self.settings == self.deployed and command == "up" and not excused
@@ -120,10 +156,14 @@ class World:
                 "a release shows a change" if self.released else "a change for nothing",
             )
             self.deployed, self.machine, self.has_state, self.harm = dict(self.settings), machine, True, None
+            if not stale_file and self.files[-1:] != [self.settings]:
+                self.files.append(dict(self.settings))
         elif self.machine not in cloud.running or self._has_other_keys():
             # It is gone, or has had half of a rotation, which ends a generated key for good.
             self.machine = None
         self.quiet = outcome.succeeded and command != "destroy"
+        if not stale_file:
+            self.is_as_declared = self.quiet
         self.has_state &= outcome.succeeded or command != "destroy"
         self.machine = None if command == "destroy" else self.machine
         return command, outcome.succeeded, len(self._live()), len(cloud.created), len(getattr(cloud, "volumes", ()))

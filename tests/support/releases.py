@@ -50,3 +50,11 @@ def next_release(folder):
 def python_path(source=None, fast=False):
     parts = [*([source / "infra", source / "serving"] if source else []), *([FAST_CLOCK] if fast else [])]
     return {"PYTHONPATH": os.pathsep.join(map(str, parts))}
+
+
+def as_version(folder, version, environment):
+    """The variables under which today's code takes itself for that version."""
+    record = folder / f"inferstack-{version}.dist-info"
+    record.mkdir(parents=True, exist_ok=True)
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: inferstack\nVersion: {version}\n")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), environment.get("PYTHONPATH"))))}

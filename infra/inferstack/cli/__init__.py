@@ -12,8 +12,11 @@ from inferstack.cli.connect import connect
 from inferstack.cli.init import init
 from inferstack.cli.logs import logs
 from inferstack.cli.orphans import orphans
+from inferstack.cli.pause import pause, resume
+from inferstack.cli.pin import pin
 from inferstack.cli.plan import plan
 from inferstack.cli.report import report
+from inferstack.cli.setup import setup
 from inferstack.cli.status import status
 from inferstack.cli.upgrade import upgrade
 from inferstack.errors import InferstackError
@@ -24,15 +27,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, plan, report, status, chat, connect, logs, bench, upgrade, orphans, cache):
+for command in (
+    init, setup, plan, report, status, chat, connect, logs, bench, pause, resume, pin, upgrade, orphans, cache,
+):  # fmt: skip
     app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from inferstack.versions import installed_version
 
-        typer.echo(f"inferstack {version('inferstack')}")
+        typer.echo(f"inferstack {installed_version()}")
         raise typer.Exit
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from inferstack.cli.options import Json, Stack
+from inferstack.cli.options import EndpointName, Json, Stack
 
 if TYPE_CHECKING:
     from inferstack.live.load import Measurement
@@ -20,6 +20,7 @@ def bench(
     requests: Annotated[int, typer.Option(min=1, max=1000, help="Requests that each client sends.")] = 3,
     max_tokens: Annotated[int, typer.Option(min=2, help="Tokens in each reply.")] = 128,
     as_json: Json = False,
+    endpoint: EndpointName = None,
 ) -> None:
     """Measure speed and the price of a million generated tokens, beside the plan's estimate.
 
@@ -44,7 +45,7 @@ def bench(
                 await measure(client, it, requests, chance, max_tokens=max_tokens, ignore_eos=True) for it in levels
             ]
 
-    live = LiveStack.load(stack)
+    live = LiveStack.load(stack, endpoint)
     with live.connected() as access:
         plan = live.outputs["plan"]
         slots = int(plan["concurrency"])

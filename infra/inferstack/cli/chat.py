@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from inferstack.cli.options import Stack
+from inferstack.cli.options import EndpointName, Stack
 
 if TYPE_CHECKING:
     from inferstack.live.access import Access
@@ -17,6 +17,7 @@ def chat(
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
     temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
+    endpoint: EndpointName = None,
 ) -> None:
     """Talk to the model. The reply goes to stdout; reasoning and speed go to stderr.
 
@@ -34,7 +35,7 @@ def chat(
     messages = [{"role": "system", "content": system}] if system else []
     given = {"max_tokens": max_tokens, "temperature": temperature}
     options = {name: value for name, value in given.items() if value is not None}
-    with LiveStack.load(stack).connected() as access:
+    with LiveStack.load(stack, endpoint).connected() as access:
         if prompt is None:
             _converse(access, messages, options)
         else:

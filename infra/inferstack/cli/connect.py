@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from inferstack.cli.options import Stack
+from inferstack.cli.options import EndpointName, Stack
 
 
 def connect(
     stack: Stack = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The tunnel's local port. Default: a free one.")] = 0,
     minutes: Annotated[float, typer.Option(min=0.01, help="How long the tunnel stays open.")] = 480,
+    endpoint: EndpointName = None,
 ) -> None:
     """Print the variables that OpenAI clients read. An endpoint inside a cluster gets a local port.
 
@@ -22,7 +23,7 @@ def connect(
     from inferstack.live.tunnel import open_in_background
     from inferstack.paths import data_dir
 
-    live = LiveStack.load(stack)
+    live = LiveStack.load(stack, endpoint)
     access = live.access()
     url = access.url
     if live.outputs["reach"] == "cluster":

@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]) -> None:
-    """Make a project with a stack for each target, the Dockerfiles and the pull request workflow.
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or one in your repository.")],
+) -> None:
+    """Make a project with a stack for each target, a README, a lock file and the workflows.
 
     \b
     inferstack init demo

@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
-from inferstack.cli.options import Stack
+from inferstack.cli.options import EndpointName, Stack
 
 
 def logs(
     stack: Stack = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many past lines.")] = 200,
+    endpoint: EndpointName = None,
 ) -> None:
     """Print the engine's log.
 
@@ -20,7 +21,7 @@ def logs(
     from inferstack.cli.output import printable
     from inferstack.live.stack import LiveStack, operations_of
 
-    live = LiveStack.load(stack)
+    live = LiveStack.load(stack, endpoint)
     key = live.outputs.get("apiKey")
     for line in operations_of(live.locator).logs(lines, follow):
         typer.echo(printable(line.replace(key, "[secret]") if key else line))

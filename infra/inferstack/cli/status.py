@@ -1,11 +1,11 @@
 """`inferstack status`"""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from inferstack.cli.options import Json
+from inferstack.cli.options import EndpointName, Json
 
 _QUESTION = "In two sentences, what is a language model?"
 
@@ -14,6 +14,7 @@ def status(
     stack: Annotated[str | None, typer.Option("--stack", "-s", help="One stack. Default: all deployed ones.")] = None,
     try_it: Annotated[bool, typer.Option("--try", help="With -s: also ask the model, and show how to.")] = False,
     as_json: Json = False,
+    endpoint: EndpointName = None,
 ) -> None:
     """Say whether endpoints are healthy, and what they cost. Exits 1 if one is not healthy.
 
@@ -23,18 +24,21 @@ def status(
     """
     from concurrent.futures import ThreadPoolExecutor
 
-    from inferstack.cli.output import figure, print_table, printable, total_price
+    from inferstack.cli.output import total_price
     from inferstack.errors import InferstackError
-    from inferstack.live.health import status_of
+    from inferstack.live.health import statuses_of
     from inferstack.live.stack import stack_names
 
     if try_it and (as_json or not stack):
         raise InferstackError("--try needs -s STACK, and does not go with --json.")
+    if endpoint and not stack:
+        raise InferstackError("--endpoint needs -s STACK.")
     known = stack_names(deployed_only=not stack)
     if stack and stack.rpartition("/")[2] not in (name.rpartition("/")[2] for name in known):
         raise InferstackError(f"There is no stack {stack}. The backend has: {', '.join(known) or 'none'}.")
     with ThreadPoolExecutor(4) as pool:
-        entries = list(pool.map(status_of, [stack] if stack else known))
+        found = pool.map(lambda name: statuses_of(name, endpoint, required=bool(stack)), [stack] if stack else known)
+        entries = [entry for of_stack in found for entry in of_stack]
     prices = [entry["usdPerHour"] for entry in entries]
     if as_json:
         total = None if None in prices else sum(prices)
@@ -42,37 +46,44 @@ def status(
     elif not entries:
         typer.echo("No stack is deployed. `pulumi up -s local` starts one.")
     else:
-        rows = (
-            (it["stack"], it["state"], it["hardware"], _replicas(it), figure(it["usdPerHour"], 2), it["url"] or "")
-            for it in entries
-        )
-        print_table(("Stack", "State", "Hardware", "Replicas", "$/hour", "URL"), rows)
-        for entry in entries:
-            if entry["reason"]:
-                typer.echo(printable(f"{entry['stack']}: {entry['reason']}"))
-            if entry["outdated"]:
-                command = f"inferstack upgrade -s {entry['stack']}"
-                typer.echo(printable(f"{entry['stack']}: its launch is outdated. `{command}` renders it anew."))
+        _print_entries(entries)
         if not stack:
             typer.echo(f"Total: {total_price(prices)}")
     if not all(entry["healthy"] for entry in entries):
         raise typer.Exit(1)
-    if try_it and stack and entries[0]["state"] != "paused":
-        _demonstrate(stack)
+    if try_it and stack and (awake := [entry for entry in entries if entry["state"] != "paused"]):
+        _demonstrate(stack, awake[0]["endpoint"] if endpoint or len(entries) > 1 else None)
+
+
+def _print_entries(entries: list[dict[str, Any]]) -> None:
+    from inferstack.cli.output import figure, print_table, printable
+
+    stacks = [it["stack"] for it in entries]
+    names = [f"{it['stack']} ({it['endpoint']})" if stacks.count(it["stack"]) > 1 else it["stack"] for it in entries]
+    rows = (
+        (name, it["state"], it["hardware"], _replicas(it), figure(it["usdPerHour"], 2), it["url"] or "")
+        for name, it in zip(names, entries, strict=True)
+    )
+    print_table(("Stack", "State", "Hardware", "Replicas", "$/hour", "URL"), rows)
+    for name, it in zip(names, entries, strict=True):
+        model = it["model"] and f"model {it['model']}" + (f", revision {it['revision']}" if it["revision"] else "")
+        outdated = it["outdated"] and f"its launch is outdated. `inferstack upgrade -s {it['stack']}` renders it anew."
+        for line in filter(None, (model, it["reason"], it["note"], outdated)):
+            typer.echo(printable(f"{name}: {line}"))
 
 
 def _replicas(entry: dict[str, object]) -> str | None:
     return None if entry["wantedReplicas"] is None else f"{entry['readyReplicas']}/{entry['wantedReplicas']}"
 
 
-def _demonstrate(stack: str) -> None:
+def _demonstrate(stack: str, endpoint: str | None) -> None:
     import shlex
 
     from inferstack.cli.chat import chat
 
     typer.echo(f"\n> {_QUESTION}")
-    chat(_QUESTION, stack, max_tokens=64, temperature=0)
-    option = f"-s {shlex.quote(stack)}"
+    chat(_QUESTION, stack, max_tokens=64, temperature=0, endpoint=endpoint)
+    option = shlex.join(["-s", stack, *(("-e", endpoint) if endpoint else ())])
     typer.echo(
         "\nTry it yourself:\n  source .venv/bin/activate\n"
         f'  inferstack chat {option} "Write a haiku about servers"\n'

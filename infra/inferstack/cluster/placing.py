@@ -110,6 +110,7 @@ class Placer:
             model_name=deployment.spec.name,
             hf_token=deployment.hf_token,
             timeout_seconds=seconds,
+            spares_claims=deployment.protected or None,
         )
         inputs |= {"blind": connection.blind, "found": None}
         return Readiness(deployment.providers.readiness, f"{deployment.name}-{role}", inputs, deployment.opts)

@@ -12,7 +12,7 @@ import pulumi
 from pulumi import dynamic
 from pydantic import Field
 
-from inferstack.cluster.client import PODS, Cluster, Kind
+from inferstack.cluster.client import CLAIMS, PODS, Cluster, Kind
 from inferstack.cluster.custody import Whereabouts
 from inferstack.cluster.diagnosis import is_leaving
 from inferstack.cluster.monitoring import Monitor, Scraping
@@ -46,6 +46,7 @@ class ReadinessInputs(Whereabouts):
     # All that the deployment declares. None for a wait on the way there.
     objects: list[Declared] | None = Field(default=None, repr=False)
     timeout_seconds: float
+    spares_claims: bool = False
 
     @property
     def awaited(self) -> str:
@@ -168,7 +169,8 @@ def _monitor(watch: Watch, new: ReadinessInputs) -> Monitor | None:
 def _strays(cluster: Cluster, new: ReadinessInputs) -> list[tuple[Kind, str]]:
     if new.objects is None:
         return []
-    return strays(cluster, new.namespace, new.deployment_id, new.workload_kinds, new.objects)
+    found = strays(cluster, new.namespace, new.deployment_id, new.workload_kinds, new.objects)
+    return [(kind, name) for kind, name in found if not (new.spares_claims and kind == CLAIMS)]
 
 
 def _remove_strays(cluster: Cluster, new: ReadinessInputs) -> None:

@@ -60,12 +60,14 @@ class Deployment:
     opts: pulumi.ResourceOptions
     providers: Providers
     scope: dict[str, str]
-    # The user made `model`, `engineArgs` or `engineEnv` a secret.
+    # The user made `model`, `engineArgs` or `engineEnv` a secret, or the model's URL is signed.
     sensitive: bool = False
     # Of a deployment that format 1 made in this place: its `deployment` output, and the `ids` of its resources.
     former: Json | None = None
     # The user ran `inferstack upgrade`.
     upgrading: bool = False
+    # The user set `protect`, so only Pulumi may remove a volume.
+    protected: bool = False
     # Secret: opens the gateway's control channel.
     control_key: pulumi.Input[str] = ""
 

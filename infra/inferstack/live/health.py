@@ -1,40 +1,80 @@
 """Whether a stack is healthy, or why not."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import Any
 
 from inferstack.contract.operations import Replicas
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
 from inferstack.live.client import client_for
-from inferstack.live.outdated import is_outdated
+from inferstack.live.frozen import is_outdated, model_and_revision
 from inferstack.live.stack import LiveStack, operations_of
 
 
-def status_of(name: str) -> dict[str, Any]:
-    """One entry of `inferstack status --json`. One stack's failure does not hide the others."""
-    outputs: dict[str, Any] = {}
-    replicas, trouble, outdated = None, None, None
+def statuses_of(name: str, endpoint: str | None, required: bool) -> list[dict[str, Any]]:
+    """An entry of `inferstack status --json` for each endpoint. One stack's failure does not hide the others."""
     try:
-        stack = LiveStack.load(name)
-        outputs = stack.outputs
-        outdated = is_outdated(stack)
-        replicas = operations_of(stack.locator).replicas()
-        trouble = _trouble(stack, replicas)
+        found = LiveStack.load_all(name)
     except InferstackError as error:
-        trouble = str(error)
-    plan, locator = outputs.get("plan") or {}, outputs.get("deployment") or {}
+        return [_entry(LiveStack(name, {}), Health(str(error)))]
+    return [_entry(it, _health(it)) for it in LiveStack.choose(found, endpoint) or [LiveStack(name, {})] * required]
+
+
+@dataclass
+class Health:
+    trouble: str | None = None
+    # What was not checked.
+    note: str | None = None
+    replicas: Replicas | None = None
+    outdated: bool | None = None
+    model: str | None = None
+    revision: str | None = None
+
+
+def _health(stack: LiveStack) -> Health:
+    health = Health()
+    try:
+        health.outdated = is_outdated(stack)
+        health.model, health.revision = model_and_revision(stack)
+        try:
+            health.replicas = operations_of(stack.locator).replicas()
+        except InferstackError as error:
+            health.note = _asked_directly(stack, error)
+        else:
+            health.trouble = _trouble(stack, health.replicas)
+    except InferstackError as error:
+        health.trouble = str(error)
+    return health
+
+
+def _asked_directly(stack: LiveStack, cause: InferstackError) -> str:
+    """Without the cloud's key, a public URL can still tell. One that scales to zero is left asleep."""
+    if stack.locator.get("paused"):
+        return f"Only the state was read. {cause}"
+    if stack.outputs["reach"] != "public" or stack.locator.get("minReplicas") == 0:
+        raise cause
+    asyncio.run(_check(stack.access()))
+    return f"Only the URL was asked. {cause}"
+
+
+def _entry(stack: LiveStack, health: Health) -> dict[str, Any]:
+    plan, locator, replicas = stack.outputs.get("plan") or {}, stack.outputs.get("deployment") or {}, health.replicas
     resting = "paused" if locator.get("paused") else "idle" if replicas and not replicas.wanted else "healthy"
     return {
-        "stack": name,
-        "healthy": trouble is None,
-        "state": "unhealthy" if trouble else resting,
-        "reason": trouble,
+        "stack": stack.name,
+        "endpoint": stack.endpoint or None,
+        "healthy": health.trouble is None,
+        "state": "unhealthy" if health.trouble else resting,
+        "reason": health.trouble,
+        "note": health.note,
         "target": locator.get("target"),
         "hardware": plan.get("hardware"),
-        "url": outputs.get("url"),
+        "model": health.model,
+        "revision": health.revision,
+        "url": stack.outputs.get("url"),
         "version": locator.get("launch", {}).get("version"),
-        "outdated": outdated,
+        "outdated": health.outdated,
         "readyReplicas": replicas.ready if replicas else None,
         "wantedReplicas": replicas.wanted if replicas else None,
         "usdPerHour": locator.get("pausedUsdPerHour") if locator.get("paused") else plan.get("usdPerHour"),

@@ -73,7 +73,7 @@ def search(stack: str | None, target: str | None) -> Search:
         # What went wrong is told with the other stacks, or by the stack's file.
         with suppress(InferstackError):
             own.add(stack_resources(stack))
-    for resources in _all_states(notes):
+    for resources in _all_states(notes, must_open=target == "local"):
         everyone.add(resources)
     held = everyone.ids | own.ids
     found: dict[Marked, Operations] = {}
@@ -87,10 +87,12 @@ def search(stack: str | None, target: str | None) -> Search:
     return Search(found, set(own.ids), set(held), notes)
 
 
-def _all_states(notes: list[str]) -> Iterator[list[Json]]:
+def _all_states(notes: list[str], must_open: bool) -> Iterator[list[Json]]:
+    """With `must_open`, a state whose passphrase is lost holds nothing, since `destroy` cannot use it."""
+
     def read(name: str) -> list[Json]:
         try:
-            return stack_resources(name)
+            return stack_resources(name, with_secrets=must_open)
         except InferstackError as error:
             notes.append(f"The state of {name} cannot be read, so what it holds is listed too. {error}")
             return []

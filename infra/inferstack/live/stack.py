@@ -1,4 +1,4 @@
-"""A deployed stack, as the Pulumi CLI tells it."""
+"""A stack's deployed endpoints, as its state has them. The program need not export anything."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,14 +8,20 @@ from typing import Any
 from inferstack.contract.operations import Operations
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
+from inferstack.records import Json
 from inferstack.targets import find_target
-from inferstack.toolchain.pulumi_state import ask_stack
+from inferstack.toolchain.own_stack import OWN_STACK
+from inferstack.toolchain.pulumi_state import list_stacks, own_stack, stack_resources
+
+ENDPOINT_TYPE = "inferstack:index:Endpoint"
 
 
-def stack_names(deployed_only: bool) -> list[str]:
-    return [
-        stack["name"] for stack in ask_stack(None, "ls", "--json") if stack.get("resourceCount") or not deployed_only
-    ]
+def stack_names(deployed_only: bool, shared_only: bool = False) -> list[str]:
+    stacks = list_stacks()
+    if own_stack().is_set_up:
+        stacks = [it for it in stacks if it["name"].rpartition("/")[2] != OWN_STACK]
+        stacks += [] if shared_only else [it for it in list_stacks(own=True) if it["name"] == OWN_STACK]
+    return sorted(stack["name"] for stack in stacks if stack.get("resourceCount") or not deployed_only)
 
 
 def operations_of(locator: dict[str, Any]) -> Operations:
@@ -24,28 +30,60 @@ def operations_of(locator: dict[str, Any]) -> Operations:
 
 @dataclass(frozen=True)
 class LiveStack:
+    """One endpoint of a stack."""
+
     # None is the selected stack.
     name: str | None
     outputs: dict[str, Any] = field(repr=False)
+    # The resource's name, and its children.
+    endpoint: str = ""
+    resources: list[Json] = field(default_factory=list, repr=False)
 
     @classmethod
-    def load(cls, name: str | None) -> "LiveStack":
-        return cls(name, ask_stack(name, "output", "--json", "--show-secrets"))
+    def load_all(cls, name: str | None) -> list["LiveStack"]:
+        state = stack_resources(name, with_secrets=True)
+        return [
+            cls(
+                name,
+                it.get("outputs") or {},
+                it["urn"].split("::", 3)[3],
+                [child for child in state if child.get("parent") == it["urn"]],
+            )
+            for it in state
+            if it["type"] == ENDPOINT_TYPE
+        ]
+
+    @classmethod
+    def choose(cls, endpoints: list["LiveStack"], endpoint: str | None) -> list["LiveStack"]:
+        """By the resource's name or the model's. None is all of them."""
+        if endpoint is None or not endpoints:
+            return endpoints
+        chosen = [it for it in endpoints if it.endpoint == endpoint]
+        if chosen := chosen or [it for it in endpoints if it.outputs.get("modelName") == endpoint]:
+            return chosen
+        raise InferstackError(f"--endpoint: {endpoint} is not in the stack. It has: {_names(endpoints)}.")
+
+    @classmethod
+    def load(cls, name: str | None, endpoint: str | None = None) -> "LiveStack":
+        found = cls.choose(cls.load_all(name), endpoint)
+        if len(found) > 1:
+            raise InferstackError(f"The stack has several endpoints: {_names(found)}. Name one with --endpoint.")
+        return found[0] if found else cls(name, {})
 
     @property
-    def up_command(self) -> str:
-        return f"`pulumi up -s {self.name}`" if self.name else "`pulumi up`"
+    def option(self) -> str:
+        return f" -s {self.name}" if self.name else ""
 
     @property
     def locator(self) -> dict[str, Any]:
         if "deployment" not in self.outputs:
-            raise InferstackError(f"The stack has no endpoint yet. {self.up_command} makes one.")
+            raise InferstackError(f"The stack has no endpoint yet. `pulumi up{self.option}` makes one.")
         locator: dict[str, Any] = self.outputs["deployment"]
         return locator
 
     def access(self, url: str | None = None) -> Access:
         if self.locator.get("paused"):
-            raise InferstackError(f"The stack is paused. Set `paused` to false, then run {self.up_command}.")
+            raise InferstackError(f"The stack is paused. `inferstack resume{self.option}` starts it.")
         outputs = self.outputs
         return Access(url or outputs["url"], outputs["modelName"], outputs.get("apiKey"), outputs.get("caCertificate"))
 
@@ -55,3 +93,7 @@ class LiveStack:
         direct = self.access()
         with operations_of(self.locator).connect(direct.url) as url:
             yield self.access(url)
+
+
+def _names(endpoints: list[LiveStack]) -> str:
+    return ", ".join(it.endpoint for it in endpoints)

@@ -5,16 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from pydantic import field_validator
+
 from inferstack.contract.launch import Draft
 from inferstack.contract.target import Target
 from inferstack.models.facts import ModelFacts
+from inferstack.models.pinning import pinned
 from inferstack.plan import Choice, Plan
 from inferstack.records import FORMAT, Json, Record, from_shared_json, shared_json
 from inferstack.spec import Spec
 from inferstack.values import MASK, Effect
+from inferstack.versions import installed_version
 
 # From stored settings to the spec and its target.
 Parser = Callable[[Json], tuple[Spec, Target]]
+# Format 1 checks no number. This stands before the facts, where it stumbles over it and quotes it.
+TOO_NEW_NOTICE = "Upgrade inferstack: the state is newer. "
 
 
 class Launch(Record):
@@ -39,6 +45,11 @@ class Frozen(Wish):
     choice: str
     # By hardware.
     launches: str = "{}"
+
+    @field_validator("facts")
+    @classmethod
+    def _without_notice(cls, facts: str) -> str:
+        return facts.removeprefix(TOO_NEW_NOTICE)
 
     @cached_property
     def model_facts(self) -> ModelFacts:
@@ -94,6 +105,16 @@ class Freezer:
             launches[plan.hardware] = next(filter(None, kept), None) or _rendered(target, frozen.draft(spec, plan))
         return frozen.with_launches(launches)
 
+    def unpinned(self, wish: Wish) -> Wish:
+        """Writing down the revision that is frozen anyway changes nothing, so it is read as the model without it."""
+        settings = json.loads(wish.settings)
+        for old in self.known:
+            plain = json.loads(old.settings)["model"]
+            if settings["model"] == pinned(plain, old.model_facts.revision) != plain:
+                text = json.dumps({**settings, "model": plain}, sort_keys=True)
+                return wish.model_copy(update={"settings": text, "model": wish.model.replace(settings["model"], plain)})
+        return wish
+
     def _planned(self, wish: Wish, spec: Spec, target: Target, hub_token: str | None) -> Frozen:
         if alike := self._alike(wish, spec, Effect.PLAN):
             return Frozen.read({**wish.stored(), "facts": alike[0].facts, "choice": alike[0].choice})
@@ -119,6 +140,4 @@ class Freezer:
 
 
 def _rendered(target: Target, draft: Draft) -> Launch:
-    from importlib.metadata import version
-
-    return Launch(format=FORMAT, rendered=target.render(draft), version=version("inferstack"))
+    return Launch(format=FORMAT, rendered=target.render(draft), version=installed_version())

@@ -15,9 +15,10 @@ from pulumi import dynamic
 from inferstack.contract.abilities import Settles
 from inferstack.contract.launch import UPGRADE_VARIABLE, model_stamp
 from inferstack.contract.target import Target
+from inferstack.errors import without_queries
 from inferstack.records import FORMAT, Json
 from inferstack.resources.dynamic import Properties, is_unknown
-from inferstack.resources.freezing import Freezer, Frozen, Parser, Wish, settings_text
+from inferstack.resources.freezing import TOO_NEW_NOTICE, Freezer, Frozen, Parser, Wish, settings_text
 from inferstack.spec import Spec
 
 _MOST_EARLIER = 4
@@ -45,12 +46,15 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
         spec: Spec,
         target: Target,
         sensitive: bool,
-        endpoint: pulumi.Resource,
+        by_command: bool,
+        opts: pulumi.ResourceOptions,
     ) -> None:
-        self.upgrading = bool(os.environ.get(UPGRADE_VARIABLE))
+        """`by_command` is for `inferstack pause` and `resume`, whose checkout may hold another model or Dockerfile."""
+        self.upgrading = bool(os.environ.get(UPGRADE_VARIABLE)) and not by_command
         texts = {"settings": settings_text(spec), "model": model_stamp(spec), "facts": "", "launches": ""}
+        is_hidden = sensitive or has_signed_url(spec)
         record = PlanRecord.inputs(
-            **{key: pulumi.Output.secret(text) if sensitive else text for key, text in texts.items()},
+            **{key: pulumi.Output.secret(text) if is_hidden else text for key, text in texts.items()},
             launch_inputs=json.dumps({**target.launch_inputs(spec), "sensitive": sensitive}, sort_keys=True),
             place=_place(spec.target, target.scope(spec)),
             earlier=pulumi.Output.secret(""),
@@ -62,13 +66,25 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
         for_this_run = {
             "hfToken": pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
             "upgrade": self.upgrading,
+            "byCommand": by_command,
             "stack": f"{organization}/{pulumi.get_project()}/{stack}" if organization else stack,
             "name": name,
             "question": target.question(spec) if isinstance(target, Settles) else None,
         }
-        super().__init__(provider, name, record | for_this_run, pulumi.ResourceOptions(parent=endpoint))
+        super().__init__(provider, name, record | for_this_run, opts)
         outputs = pulumi.Output.all(**{key: vars(self)[key] for key in record})
-        self.record = pulumi.Output.unsecret(outputs).apply(PlanRecord.read)
+        self.record = pulumi.Output.unsecret(outputs).apply(_record_of)
+
+
+def has_signed_url(spec: Spec) -> bool:
+    """Its query is a credential, whether or not the user made the setting a secret."""
+    return any(without_queries(str(it.reference)) != str(it.reference) for it in spec.models)
+
+
+def _record_of(outputs: Properties) -> PlanRecord:
+    if not outputs["facts"]:
+        raise pulumi.RunError("These mocks do not plan an Endpoint. Use inferstack.testing.Mocks, or derive from it.")
+    return PlanRecord.read(outputs)
 
 
 class PlanLifecycle(dynamic.ResourceProvider):
@@ -76,20 +92,28 @@ class PlanLifecycle(dynamic.ResourceProvider):
         self._parse = parse
 
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
+        inputs = self._frozen(olds, news)
+        return dynamic.CheckResult(inputs | {"facts": TOO_NEW_NOTICE + inputs["facts"]}, [])
+
+    def _frozen(self, olds: Properties, news: Properties) -> Properties:
         wish, old = Wish.read(news), PlanRecord.read(olds) if olds else None
         if old and old.format < FORMAT:
             old = self._inherited(old, wish, news)
         here = old if old and old.place == news["place"] else None
         wish, answer = self._settled(wish, news.get("question"), here)
-        if here and olds.get("format") == FORMAT and here.fulfils(wish) and not news["upgrade"]:
-            return dynamic.CheckResult(here.stored() | {"answer": answer}, [])
-
         known = [Frozen.read(old.stored()), *_unpacked(old.earlier)] if old else []
+        freezer = Freezer(self._parse, known)
+        wish = freezer.unpinned(wish)
+        if news.get("byCommand"):
+            wish = next((Wish.read(it.stored()) for it in known if it.settings == wish.settings), wish)
+        if here and olds.get("format") == FORMAT and here.fulfils(wish) and not news["upgrade"]:
+            return here.stored() | {"answer": answer}
+
         token = None if is_unknown(news.get("hfToken")) else news.get("hfToken")
-        frozen = Freezer(self._parse, known).freeze(wish, token, news["upgrade"])
+        frozen = freezer.freeze(wish, token, news["upgrade"])
         earlier = [] if news["upgrade"] else [it for it in known if not it.fulfils(wish)]
         rest = {"earlier": _packed(earlier[:_MOST_EARLIER]), "place": news["place"], "answer": answer}
-        return dynamic.CheckResult(frozen.stored() | rest | {"former": here.former if here else "null"}, [])
+        return frozen.stored() | rest | {"former": here.former if here else "null"}
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=PlanRecord.read(olds) != PlanRecord.read(news))

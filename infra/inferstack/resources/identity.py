@@ -1,15 +1,39 @@
-"""A deployment's random id and generated key. Deleting it sweeps up whatever still carries the id."""
+"""A deployment's random id and generated key. Deleting it sweeps up whatever still carries the id.
 
+All else waits for it, so its `check` is where an `up` from a stale checkout or an older inferstack ends.
+"""
+
+import json
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 
 import pulumi
 from pulumi import dynamic
 
 from inferstack.contract.abilities import Sweeps
+from inferstack.contract.deployment import API_KEY
 from inferstack.contract.target import Target
-from inferstack.resources.dynamic import Properties
+from inferstack.records import Record
+from inferstack.resources.dynamic import Properties, has_unknown, without
+from inferstack.resources.ledger import Ledger
 from inferstack.spec import Spec
+from inferstack.toolchain.checkout import Checkout
+from inferstack.versions import installed_version
+
+
+class Run(Record):
+    """What only this `up` needs to know. The state does not keep it."""
+
+    stack: str
+    # As `Ledger` has them.
+    settings: dict[str, str]
+    paused: bool
+    is_preview: bool
+    # `inferstack pause` or `resume` runs it, with the deployed settings.
+    by_command: bool = False
+    # The other stacks whose files set `apiKey`.
+    keyed_stacks: tuple[str, ...] = ()
 
 
 class Identity(dynamic.Resource, module="inferstack", name="Identity"):
@@ -19,12 +43,17 @@ class Identity(dynamic.Resource, module="inferstack", name="Identity"):
         name: str,
         spec: Spec,
         scope: dict[str, str],
+        run: Properties,
+        kept_key: str | None,
         opts: pulumi.ResourceOptions,
     ) -> None:
+        """`kept_key` is the generated key that serves, which an interrupted rotation may have dropped here."""
         props = {
             "place": {"target": spec.target, "scope": scope},
             "userChosen": spec.api_key is not None,
-            "generatedKey": None,
+            "generatedKey": pulumi.Output.secret(kept_key) if kept_key else None,
+            "run": pulumi.Output.secret(run),
+            "ledger": pulumi.Output.secret(""),
         }
         secret = pulumi.ResourceOptions(additional_secret_outputs=["generatedKey"])
         super().__init__(provider, name, props, opts.merge(secret))
@@ -35,25 +64,69 @@ class IdentityLifecycle(dynamic.ResourceProvider):
     def __init__(self, targets: Mapping[str, Target]) -> None:
         self._targets = targets
 
+    def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
+        # At a preview, a key may still be unknown.
+        if has_unknown(news["run"]):
+            return dynamic.CheckResult(without(news, "run") | {"ledger": olds.get("ledger") or "null"}, [])
+        run = Run.read(news["run"])
+        ledger = _next_ledger(_stored_ledger(olds, news), run)
+        # The first `up` rewrites format 1's outputs. In a preview that would make the key unknown, and all with it.
+        migration = {"migrates": True} if olds and "ledger" not in olds and not run.is_preview else {}
+        stored = json.dumps(ledger and ledger.stored())
+        return dynamic.CheckResult(without(news, "run") | migration | {"ledger": stored}, [])
+
     def create(self, props: Properties) -> dynamic.CreateResult:
-        outputs = {"places": [props["place"]], "userChosen": props["userChosen"], "generatedKey": _new_key()}
-        return dynamic.CreateResult(secrets.token_hex(5), outputs)
+        return dynamic.CreateResult(secrets.token_hex(5), _outputs([props["place"]], props, _new_key()))
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        changes = news["place"] not in olds["places"] or news["userChosen"] != olds["userChosen"]
-        return dynamic.DiffResult(changes=changes)
+        is_known = news["place"] in olds["places"] and news["userChosen"] == _was_chosen(olds)
+        keeps_key = news.get("generatedKey") in (None, olds["generatedKey"])
+        return dynamic.DiffResult(changes="migrates" in news or not (is_known and keeps_key))
 
     def update(self, _id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
         # Earlier places stay listed: a failed update may have left something there.
         places = olds["places"] if news["place"] in olds["places"] else [*olds["places"], news["place"]]
         # A key that the user rotated away from must not come back when `apiKey` is removed.
-        key = _new_key() if news["userChosen"] and not olds["userChosen"] else olds["generatedKey"]
-        return dynamic.UpdateResult({"places": places, "userChosen": news["userChosen"], "generatedKey": key})
+        is_rotated = news["userChosen"] and not _was_chosen(olds)
+        key = news.get("generatedKey") or (_new_key() if is_rotated else olds["generatedKey"])
+        return dynamic.UpdateResult(_outputs(places, news, key))
 
     def delete(self, deployment_id: str, props: Properties) -> None:
         for place in props["places"]:
             if isinstance(target := self._targets[place["target"]], Sweeps):
                 target.sweep(deployment_id, place.get("scope") or {})
+
+
+def _outputs(places: list[Properties], inputs: Properties, key: str) -> Properties:
+    # Format 1 checks no number. It does need `userChosen` here, so without that it stops before it does harm.
+    return {"places": places, "keyIsChosen": inputs["userChosen"], "generatedKey": key}
+
+
+def _was_chosen(outputs: Properties) -> bool:
+    return bool(outputs.get("keyIsChosen") or outputs.get("userChosen"))
+
+
+def _stored_ledger(olds: Properties, news: Properties) -> Ledger | None:
+    if stored := json.loads(olds.get("ledger") or "null"):
+        return Ledger.read(stored)
+    # Format 1 kept none, but does tell of a rotation that this checkout lacks.
+    return Ledger(settings={API_KEY: "unknown"}) if olds.get("userChosen") and not news["userChosen"] else None
+
+
+def _next_ledger(old: Ledger | None, run: Run) -> Ledger | None:
+    if run.by_command:
+        return old and old.by_command(run.paused, installed_version())
+    if old is None and API_KEY in run.settings and run.keyed_stacks:
+        pulumi.log.warn(
+            f"apiKey is also set in {', '.join(run.keyed_stacks)}. If this stack is a copy, one key opens both. "
+            "For a key of its own, remove apiKey and previousApiKey with `pulumi config rm`."
+        )
+    checkout = Checkout.at(Path.cwd(), run.stack)
+    new = (old or Ledger(settings=run.settings)).after(run.settings, checkout, installed_version())
+    if old and old.paused_by_command not in (None, run.paused):
+        undone, command = ("pauses", "resume") if run.paused else ("resumes", "pause")
+        pulumi.log.warn(f"This `up` {undone} the endpoint, as its settings say, after an `inferstack {command}`.")
+    return new
 
 
 def _new_key() -> str:

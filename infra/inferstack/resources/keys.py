@@ -10,6 +10,7 @@ import pulumi
 from pulumi import dynamic
 from pydantic import Field
 
+from inferstack.contract.deployment import API_KEY
 from inferstack.records import Record
 from inferstack.resources.dynamic import Properties, has_unknown
 
@@ -43,6 +44,14 @@ class KeysLifecycle(dynamic.ResourceProvider):
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         old = KeyRecord.read(olds)
         changes = has_unknown(news) or not old.control_key or old.keys != KeyRecord.read(news).keys
+        if (
+            not has_unknown(news)
+            and (new := KeyRecord.read(news).keys)
+            and old.keys.get(API_KEY) not in (None, *new.values())
+        ):
+            pulumi.log.warn(
+                "The key in use ends, and its clients get 401. To move them over first, set previousApiKey."
+            )
         return dynamic.DiffResult(changes=changes)
 
     def create(self, props: Properties) -> dynamic.CreateResult:

@@ -1,15 +1,25 @@
 """Picks this project's settings out of a stack's namespaced configuration."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from inferstack.errors import Problem, SettingsError
 from inferstack.settings.parsing import parse_settings
 from inferstack.spec import Spec
 from inferstack.targets import TARGET_NAMES
-from inferstack.values import did_you_mean
+from inferstack.values import did_you_mean, folded
 
 # These belong to Pulumi's Civo provider, whose namespace is also a target's name.
 _PROVIDER_KEYS = {"civo:region", "civo:token", "civo:apiEndpoint", "civo:credentialsFile"}
+
+
+def setting_of(key: str) -> str:
+    """The top-level setting of a namespaced key, without case and separators."""
+    return folded(key.rpartition(":")[2].partition(".")[0])
+
+
+def is_sensitive(secret_keys: Iterable[str]) -> bool:
+    """Whether a setting that goes into the launch is a secret."""
+    return any(setting_of(key) in ("model", "engineargs", "engineenv") for key in secret_keys)
 
 
 def parse_stack_config(config: Mapping[str, object], stack: str, project: str = "inferstack") -> Spec:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import platform
 import re
-import secrets
 import shlex
 import shutil
 import subprocess
@@ -16,8 +15,10 @@ import requests
 from filelock import FileLock
 
 from inferstack.errors import InferstackError
-from inferstack.paths import cache_dir, data_dir
+from inferstack.paths import DATA_VARIABLE, cache_dir, data_dir, usual_data_dir
+from inferstack.toolchain import default_backend
 from inferstack.toolchain.commands import Progress, conda_create, unpack
+from inferstack.toolchain.installation import Installation
 from inferstack.web import Session
 
 OLDEST_CLI = (3, 125)
@@ -25,34 +26,43 @@ _VERSION = "3.272.0"
 _RELEASES = "https://github.com/pulumi/pulumi/releases/download"
 _MARK = "# Written by inferstack."
 
+# -E and -P: neither PYTHONPATH nor the project's own files may stand in for the launcher.
 _LAUNCHER = """#!/bin/sh
-{mark} Without a login of your own, the state and its passphrase live outside the project.
-data={data}
-if [ -z "${{PULUMI_BACKEND_URL:-}}${{PULUMI_ACCESS_TOKEN:-}}" ] && [ "${{1:-}}" != login ] &&
-  ! grep -qs '^backend:' Pulumi.yaml &&
-  ! grep -qs '"current": *"[^"]' "${{PULUMI_CREDENTIALS_PATH:-${{PULUMI_HOME:-$HOME/.pulumi}}}}/credentials.json"
-then
-  export PULUMI_BACKEND_URL="file://$data/state"
-  if [ -z "${{PULUMI_CONFIG_PASSPHRASE+set}}${{PULUMI_CONFIG_PASSPHRASE_FILE:-}}" ]; then
-    export PULUMI_CONFIG_PASSPHRASE_FILE="$data/passphrase"
-  fi
-fi
-exec {pulumi} "$@"
+{mark} It finds the real CLI and, without a login of your own, a backend.
+exec {python} -E -P -m inferstack.toolchain.launcher {launcher} "$@"
 """
 
 
-def install_pulumi(bin_dir: Path, progress: Progress) -> Path:
-    cli = find_pulumi(progress)
-    _make_default_backend()
-    launcher = bin_dir / "pulumi"
-    if cli == launcher.absolute():
+def install_pulumi(bin_dir: Path, progress: Progress, project: Path | None = None) -> Path:
+    """`project` keeps the data folder that it is set up with, and the environment's other projects keep theirs."""
+    cli, launcher = find_pulumi(progress), bin_dir.resolve() / "pulumi"
+    if cli.parent.resolve() == launcher.parent:
         if not launcher.is_symlink():
             return launcher
         cli = launcher.resolve()
-    launcher.unlink(missing_ok=True)
-    launcher.write_text(_LAUNCHER.format(mark=_MARK, data=shlex.quote(str(data_dir())), pulumi=shlex.quote(str(cli))))
-    launcher.chmod(0o755)
+    installation = Installation.beside(launcher)
+    installation.cli = str(cli)
+    installation.data_dirs |= _former_data_dir(launcher)
+    if project and os.environ.get(DATA_VARIABLE):
+        installation.data_dirs[str(project.resolve())] = str(data_dir())
+    elif os.environ.get(DATA_VARIABLE) and not _is_launcher(launcher):
+        installation.data_dirs[""] = str(data_dir())
+    default_backend.prepare(installation.data_of(project or Path()))
+    installation.save(launcher)
+    quoted = {"python": shlex.quote(sys.executable), "launcher": shlex.quote(str(launcher))}
+    # Another `pulumi` of this environment may be starting just now.
+    fresh = launcher.with_suffix(f".{os.getpid()}")
+    fresh.write_text(_LAUNCHER.format(mark=_MARK, **quoted))
+    fresh.chmod(0o755)
+    fresh.replace(launcher)
     return launcher
+
+
+def _former_data_dir(launcher: Path) -> dict[str, str]:
+    """The first release wrote one into its launcher, for every project."""
+    written = re.search(r"(?m)^data=(.+)$", launcher.read_text()) if _is_launcher(launcher) else None
+    folder = shlex.split(written[1])[0] if written else None
+    return {"": folder} if folder and folder != str(usual_data_dir()) else {}
 
 
 def find_pulumi(progress: Progress) -> Path:
@@ -120,15 +130,3 @@ def _download(folder: Path) -> None:
         unpack(archive, Path(work))
         shutil.rmtree(folder, ignore_errors=True)
         Path(work, "pulumi").rename(folder)
-
-
-def _make_default_backend() -> None:
-    data = data_dir()
-    data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (data / "state").mkdir(mode=0o700, exist_ok=True)
-    try:
-        descriptor = os.open(data / "passphrase", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        return
-    with os.fdopen(descriptor, "w") as file:
-        file.write(secrets.token_urlsafe(32))

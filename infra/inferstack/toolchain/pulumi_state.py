@@ -3,36 +3,76 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from inferstack.errors import InferstackError
-from inferstack.toolchain.commands import own_program
+from inferstack.toolchain.installation import Installation, project_around
+from inferstack.toolchain.own_stack import OWN_STACK, OwnStack
 
 # How the state marks a secret.
 _SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
 
 
 def pulumi_program() -> str:
-    program = shutil.which(own_program("pulumi"))
+    """The launcher of the environment that runs this, or else of the project's."""
+    folders = (Path(sys.executable).parent, project_around(Path()) / ".venv" / "bin", *os.get_exec_path())
+    program = shutil.which("pulumi", path=os.pathsep.join(map(str, folders)))
     if program is None:
-        raise InferstackError("The Pulumi CLI is missing. `make setup` or `inferstack init` installs it.")
+        raise InferstackError("The Pulumi CLI is missing. `inferstack setup` installs it.")
     return program
 
 
-def run_pulumi(*arguments: str) -> subprocess.CompletedProcess[str]:
-    environment = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
+def own_stack() -> OwnStack:
+    """Of the project around the current folder, as the launcher sees it."""
+    project = project_around(Path())
+    return OwnStack(project, Installation.beside(Path(pulumi_program())).data_of(project))
+
+
+def run_pulumi(
+    *arguments: str, variables: Mapping[str, str] | None = None, stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
+    environment = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true", **(variables or {})}
     command = [pulumi_program(), "--non-interactive", "--color=never", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, stdin=subprocess.DEVNULL)
+    return subprocess.run(command, capture_output=True, text=True, env=environment, input=stdin)
+
+
+def show_pulumi(*arguments: str, variables: Mapping[str, str] | None = None) -> bool:
+    """Runs it on this terminal, and says whether it succeeded."""
+    with subprocess.Popen([pulumi_program(), *arguments], env={**os.environ, **(variables or {})}) as process:
+        # Ctrl-C reaches Pulumi too, which must be left to record what it has made.
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            return process.wait() == 0
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+
+def checked_pulumi(*arguments: str, variables: Mapping[str, str] | None = None, stdin: str = "") -> str:
+    done = run_pulumi(*arguments, variables=variables, stdin=stdin)
+    if done.returncode:
+        cause = done.stderr.strip().removeprefix("error: ").rstrip(".")
+        hint = " `pulumi stack ls` lists the stacks; name one with -s." if "no stack" in cause else ""
+        raise InferstackError(f"Pulumi says: {cause}.{hint}")
+    return done.stdout
 
 
 def ask_stack(stack: str | None, *arguments: str) -> Any:
     """None is the selected stack."""
-    done = run_pulumi("stack", *arguments, *([f"--stack={stack}"] if stack else []))
-    if done.returncode:
-        cause = done.stderr.strip().removeprefix("error: ").rstrip(".")
-        raise InferstackError(f"Pulumi says: {cause}. `pulumi stack ls` lists the stacks; name one with -s.")
-    return json.loads(done.stdout)
+    return json.loads(checked_pulumi("stack", *arguments, *([f"--stack={stack}"] if stack else [])))
+
+
+def selected_stack() -> str:
+    return checked_pulumi("stack", "--show-name").strip()
+
+
+def list_stacks(own: bool = False) -> list[dict[str, Any]]:
+    """`own` asks the backend of this person's `local`."""
+    return list(json.loads(checked_pulumi("stack", "ls", "--json", variables={"PULUMI_STACK": OWN_STACK * own})))
 
 
 def stack_resources(stack: str | None, with_secrets: bool = False) -> list[dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""What the shipped workflows run on a merge and on a schedule."""

@@ -1,0 +1,32 @@
+"""`python -m inferstack.ci deploy|check`"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from inferstack.ci.check import check
+from inferstack.ci.deploy import deploy
+from inferstack.errors import InferstackError
+from inferstack.toolchain.default_backend import has_login
+
+
+def main(job: str) -> bool:
+    if not has_login(Path()):
+        raise InferstackError("There is no shared backend. Add the secret PULUMI_BACKEND_URL or PULUMI_ACCESS_TOKEN.")
+    with tempfile.NamedTemporaryFile("w") as kubeconfig:
+        # A repository secret is text, while KUBECONFIG names a file.
+        if content := os.environ.pop("KUBECONFIG_CONTENT", ""):
+            kubeconfig.write(content)
+            kubeconfig.flush()
+            os.environ["KUBECONFIG"] = kubeconfig.name
+        if job == "deploy":
+            return deploy(os.environ.get("BEFORE", ""), os.environ.get("STACK", "").strip())
+        return check(set(os.environ.get("OTHER_DEPLOYMENTS", "").lower().replace(",", " ").split()))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if main(sys.argv[1]) else 1)
+    except InferstackError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,54 @@
+"""What an endpoint's state has frozen: the weights that serve, and whether the launch is today's."""
+
+import json
+
+from inferstack.errors import without_queries
+from inferstack.live.stack import LiveStack, operations_of
+from inferstack.records import digest
+from inferstack.rented.target import RentedTarget
+from inferstack.resources.freezing import Frozen
+from inferstack.settings.parsing import spec_and_target
+from inferstack.targets import find_target
+from inferstack.values import MASK
+
+
+def model_and_revision(stack: LiveStack, reveal: bool = False) -> tuple[str | None, str | None]:
+    """A model that its user made a secret is masked, unless `reveal`."""
+    frozen = _frozen(stack)
+    if not reveal and frozen and json.loads(frozen.launch_inputs).get("sensitive"):
+        return MASK, stack.outputs.get("revision")
+    if "model" in stack.outputs:
+        return stack.outputs["model"], stack.outputs.get("revision")
+    # Format 1 had neither output.
+    return (
+        (without_queries(json.loads(frozen.settings)["model"]), frozen.model_facts.revision) if frozen else (None, None)
+    )
+
+
+def is_outdated(stack: LiveStack) -> bool | None:
+    """Whether the installed inferstack would launch something else. None where a failed update hides that."""
+    launched = stack.locator.get("launch")
+    # Format 1 recorded none.
+    if launched is None or operations_of(stack.locator).has_outdated_gateway():
+        return True
+    if frozen := _frozen(stack):
+        spec, target = spec_and_target(json.loads(frozen.settings))
+        if plan := next((it for it in frozen.plans if it.as_option() == stack.outputs["plan"]), None):
+            return bool(digest(target.render(frozen.draft(spec, plan))) != launched["digest"])
+    return None
+
+
+def restart_notice(stack: LiveStack) -> str:
+    """What `inferstack upgrade` does to the endpoint. Its preview has the details, such as a new URL."""
+    name, target = f"{stack.name or 'The stack'} ({stack.endpoint})", find_target(stack.locator["target"])
+    if is_outdated(stack) is False:
+        return f"{name}: its launch is up to date, so an upgrade restarts nothing."
+    if stack.locator.get("paused"):
+        return f"{name}: its launch is outdated. An upgrade resumes it with the new one, unless its settings pause it."
+    if isinstance(target, RentedTarget):
+        return f"{name}: an upgrade rents another {target.cloud().kind}, with a new URL. The old one serves until then."
+    return f"{name}: an upgrade restarts the engine, which loads the model again. The URL stays."
+
+
+def _frozen(stack: LiveStack) -> Frozen | None:
+    return next((Frozen.read(it["inputs"]) for it in stack.resources if it["type"].endswith("/inferstack:Plan")), None)

@@ -1,0 +1,74 @@
+"""Runs `pulumi up` with the deployed settings and another `paused`, whatever this checkout's files say."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from inferstack.errors import InferstackError
+from inferstack.live.stack import ENDPOINT_TYPE, LiveStack
+from inferstack.settings import stack_files
+from inferstack.settings.deployed import DEPLOYED_VARIABLE, Deployed, revealed
+from inferstack.settings.stack_config import is_sensitive, parse_stack_config
+from inferstack.toolchain.own_stack import OWN_STACK
+from inferstack.toolchain.pulumi_state import ask_stack, own_stack, run_pulumi, selected_stack, show_pulumi
+
+
+def set_paused(stack: str | None, endpoint: str | None, paused: bool) -> bool:
+    """Whether Pulumi succeeded."""
+    stack = stack or selected_stack()
+    everything = LiveStack.load_all(stack) or [LiveStack(stack, {})]
+    chosen = LiveStack.choose(everything, endpoint)
+    handed = {it.endpoint: _deployed(it).paused(paused) if it in chosen else _deployed(it) for it in everything}
+    if len(handed) < len(everything):
+        raise InferstackError("Two of the stack's endpoints share a name. Set `paused` in the program instead.")
+    variables = {DEPLOYED_VARIABLE: json.dumps({name: it.stored() for name, it in handed.items()})}
+    with _spare_stack_file(stack) as file_option:
+        # The program's other resources stay as they are.
+        options = (f"--stack={stack}", f"--target=**{ENDPOINT_TYPE}**", *file_option)
+        _refuse_removals(run_pulumi("preview", "--json", *options, variables=variables).stdout)
+        return show_pulumi("up", "--yes", "--skip-preview", *options, variables=variables)
+
+
+def _deployed(live: LiveStack) -> Deployed:
+    if live.locator and "deployed" in live.outputs:
+        return Deployed.read(json.loads(live.outputs["deployed"]))
+    # Format 1 kept no settings, but the backend's history has each update's.
+    history = ask_stack(live.name, "history", "--json", "--show-secrets", "--page-size=100")
+    good = [it["config"] for it in history if (it["kind"], it["result"]) == ("update", "succeeded")]
+    config = good[0] if good else {}
+    if not any(key.lower().endswith(":target") for key in config):
+        raise InferstackError(
+            f"The state does not hold the deployed settings yet. Run `pulumi up{live.option}` once, after `git pull`."
+        )
+    values = {key: it.get("value") for key, it in config.items()}
+    project = str(stack_files.project_of(own_stack().project).get("name"))
+    spec = parse_stack_config(values, str(live.name).rpartition("/")[2], project)
+    sensitive = is_sensitive(key for key in config if config[key]["secret"])
+    return Deployed(settings=revealed(spec), sensitive=sensitive, declared_paused=spec.paused)
+
+
+@contextmanager
+def _spare_stack_file(stack: str) -> Iterator[tuple[str, ...]]:
+    """Pulumi may write to the file that it reads."""
+    name, own = stack.rpartition("/")[2], own_stack()
+    if name == OWN_STACK and own.is_set_up:
+        yield ()
+        return
+    folder = own.project / stack_files.stacks_folder(stack_files.project_of(own.project))
+    file = next((it for it in folder.glob("Pulumi.*") if stack_files.stack_name(it.name) == name), None)
+    with tempfile.TemporaryDirectory() as work:
+        spare = Path(work, f"Pulumi.{name}.yaml")
+        if file:
+            shutil.copy(file, spare)
+        yield (f"--config-file={spare}",)
+
+
+def _refuse_removals(preview: str) -> None:
+    """A preview that fails is left to the `up`, which says why."""
+    steps = json.loads(preview or "{}").get("steps") or ()
+    if gone := [it["urn"] for it in steps if it["op"] == "delete" and it["oldState"]["type"] == ENDPOINT_TYPE]:
+        name = gone[0].split("::", 3)[3]
+        raise InferstackError(f"This checkout's program lacks endpoint {name}. Nothing was changed. Run `git pull`.")
