@@ -7,10 +7,13 @@ import sys
 import zipfile
 
 import pytest
+from packaging.version import Version
 
 from tests.support.local import ask
 from tests.support.project import ROOT, isolated_environment
+from tests.support.team import Person
 
+IDENTITY = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
 STACKS = ("civo-cpu", "cudo-gpu", "local", "openshift-cpu", "rbln-npu", "runpod-gpu")
 
 
@@ -27,9 +30,8 @@ def repository(tmp_path_factory):
     shutil.copytree(
         ROOT, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".venv", ".git", "*_cache", "__pycache__")
     )
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
     for arguments in (("init",), ("add", "--all"), ("commit", "--message=all")):
-        run("git", *identity, *arguments, cwd=folder)
+        run("git", *IDENTITY, *arguments, cwd=folder)
     return folder
 
 
@@ -72,7 +74,7 @@ def test_init_gives_a_project_that_serves_a_model(origin, repository, wheel, env
 
     run("inferstack", "init", "demo", cwd=tmp_path, env=variables)
 
-    expected = ("images/llama-cpp/Dockerfile", "images/rbln/Dockerfile", ".github/workflows/preview.yml")
+    expected = ("images/llama-cpp/Dockerfile", "README.md", "monitoring/alerts.yaml", ".github/workflows/deploy.yml")
     assert [name for name in expected if not (demo / name).is_file()] == []
     assert ("git+file://" in (demo / "requirements.txt").read_text()) == (origin == "git")
     in_demo = {"cwd": demo, "env": variables}
@@ -85,3 +87,31 @@ def test_init_gives_a_project_that_serves_a_model(origin, repository, wheel, env
 
     again = subprocess.run(["inferstack", "init", "."], capture_output=True, text=True, **in_demo)
     assert (again.returncode, "already has" in again.stderr) == (2, True)
+
+
+def test_each_commit_has_a_higher_version_than_the_last(repository, tmp_path):
+    def version_after(*command):
+        run("git", *IDENTITY, *command, cwd=clone)
+        return Version(run(sys.executable, "-m", "hatchling", "version", cwd=clone))
+
+    clone, commit = tmp_path / "clone", ("commit", "--allow-empty", "--message=more")
+    run("git", "clone", "--quiet", repository, clone)
+    versions = [version_after(*it) for it in (("status",), commit, ("tag", "v0.2.0"), commit)]
+
+    assert Version("0.1.0") < versions[0] < versions[1] < versions[2] == Version("0.2.0") < versions[3]
+
+
+@pytest.mark.long
+def test_a_teammate_without_inferstack_gets_the_projects_own_from_make_setup(repository, environment, tmp_path):
+    run(environment / "bin/pip", "install", "--quiet", "--no-compile", f"git+file://{repository}")
+    founder = Person(tmp_path / "founder")
+    founder.sh(f"{environment}/bin/inferstack init llm\ncd llm && git init -q && git add --all && git commit -qm all")
+    locked = (founder.home / "llm/requirements.lock").read_text().splitlines()[1:]
+    # The one has no inferstack, and the other has another than the project names.
+    for name, command in (("new", "make setup"), ("other", "inferstack setup")):
+        teammate = Person(tmp_path / name).clone(founder.home / "llm")
+        teammate.sh(f"{command}\n{command}\n.venv/bin/pulumi preview -s local", HF_HUB_OFFLINE="1")
+
+        installed = teammate.sh(".venv/bin/pip freeze").lower().replace("_", "-").splitlines()
+        assert (set(locked) - set(installed), teammate.changed_files()) == (set(), "")
+        assert not (teammate.folder / ".venv").is_symlink()

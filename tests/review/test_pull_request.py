@@ -1,20 +1,14 @@
 """What the workflow runs, with the real Pulumi CLI and a stand-in for GitHub's comment API."""
 
 import json
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import yaml
 
-from inferstack.paths import cache_dir
-from inferstack.toolchain.commands import conda_create
 from tests.support.cli import inferstack
 from tests.support.local import local_project
-from tests.support.project import ROOT
 
-WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
 COMMAND = ("report", "--github", "--preview", "--comment")
 
 
@@ -82,21 +76,3 @@ def test_without_secrets_there_is_a_summary_and_no_comment(github, repository, t
 
     assert len(github.comments) == 1
     assert "runpod-gpu" in (tmp_path / "summary.md").read_text()
-
-
-def test_a_forks_code_meets_no_secret_and_no_write_permission():
-    workflow = yaml.safe_load((ROOT / ".github/workflows/preview.yml").read_text())
-    for_forks = [job for job in workflow["jobs"].values() if "if" not in job]
-
-    assert workflow[True] == "pull_request"  # YAML reads `on` as true
-    assert [(job["permissions"], "secrets." in str(job)) for job in for_forks] == [({"contents": "read"}, False)]
-
-
-@pytest.mark.lab
-def test_actionlint_accepts_the_workflows():
-    program = cache_dir() / "lab/actionlint/bin/actionlint"
-    assert program.exists() or conda_create(program.parents[1], ["actionlint", "shellcheck"]), "install micromamba"
-
-    done = subprocess.run([program, "-shellcheck", program.with_name("shellcheck"), *WORKFLOWS], capture_output=True)
-
-    assert (len(WORKFLOWS), done.returncode) == (2, 0), done.stdout.decode()

@@ -1,5 +1,7 @@
 import functools
 import hashlib
+import os
+import shutil
 import subprocess
 import tarfile
 import threading
@@ -45,9 +47,11 @@ def publish(machine, damaged=False):
     (release / "pulumi-3.272.0-checksums.txt").write_text("\n".join(lines))
 
 
-def backend_seen(machine, **environment):
+def backend_seen(machine, folder=None, **environment):
     environment = {"HOME": str(machine), "PATH": "/usr/bin:/bin", **environment}
-    done = subprocess.run([machine / "venv/pulumi", "up"], env=environment, cwd=machine, capture_output=True, text=True)
+    done = subprocess.run(
+        [machine / "venv/pulumi", "up"], env=environment, cwd=folder or machine, capture_output=True, text=True
+    )
     return done.stdout.strip()
 
 
@@ -90,3 +94,38 @@ def test_a_damaged_download_is_refused_with_other_ways_to_install(machine):
 
     with pytest.raises(InferstackError, match=r"checksum.*brew install pulumi"):
         pulumi_cli.find_pulumi(print)
+
+
+def test_a_passphrase_is_never_made_anew_beside_a_state(machine):
+    fake_pulumi(machine / "bin")
+    launcher, data = pulumi_cli.install_pulumi(machine / "venv", print), machine / "it's $(data)"
+    (data / "state/.pulumi/stacks/llm").mkdir(parents=True)
+    (data / "state/.pulumi/stacks/llm/local.json").write_text("{}")
+    (data / "passphrase").unlink()
+
+    pulumi_cli.install_pulumi(machine / "venv", print)
+    done = subprocess.run([launcher, "up"], env={"HOME": str(machine)}, cwd=machine, capture_output=True, text=True)
+
+    assert (done.returncode, (data / "passphrase").exists()) == (1, False)
+    assert "Put it back" in done.stderr and "orphans --target local" in done.stderr
+
+
+def test_a_cli_that_went_with_the_cache_is_fetched_again(machine):
+    publish(machine)
+    pulumi_cli.install_pulumi(machine / "venv", print)
+    shutil.rmtree(machine / "cache")
+
+    assert backend_seen(machine, **os.environ, PULUMI_BACKEND_URL="s3://ours") == "s3://ours|"
+
+
+def test_each_project_of_an_environment_keeps_its_data_folder(machine, monkeypatch):
+    fake_pulumi(machine / "bin")
+    # As the first release wrote it.
+    (machine / "venv/pulumi").write_text(f"#!/bin/sh\n# Written by inferstack.\ndata='{machine}/first data'\n")
+    (machine / "other").mkdir()
+    monkeypatch.setenv("INFERSTACK_DATA_DIR", str(machine / "x"))
+
+    pulumi_cli.install_pulumi(machine / "venv", print, machine / "other")
+
+    assert backend_seen(machine).startswith(f"file://{machine}/first data/state|")
+    assert backend_seen(machine, machine / "other").startswith(f"file://{machine}/x/state|")

@@ -93,3 +93,24 @@ def test_settings_that_format_1_failed_to_apply_are_not_taken_for_applied(tmp_pa
         project.use(None)
         project.up()
         assert project.cloud.engine_of(project.sole_machine()).words[-2:] == ["--temp", "0.25"]
+
+
+def test_a_format_1_stack_pauses_from_any_checkout_and_then_refuses_format_1(tmp_path, format_one):
+    with rental(tmp_path, "runpod", format_one) as project:
+        stale = project.stack_file.read_text()
+        project.set_secret("apiKey", "rotated-under-format-1")
+        project.up()
+        project.stack_file.write_text(stale)
+        project.use(None)
+        assert "end the key in use" in project.up(fails=True)
+        for command in ("pause", "resume"):
+            inferstack(project, command)
+        machine = project.sole_machine()
+        assert project.outputs()["apiKey"] == "rotated-under-format-1"
+
+        project.use(format_one)
+        project.up(fails=True)
+        project.use(None)
+        project.set_secret("apiKey", "rotated-under-format-1")
+        project.up()
+        assert project.sole_machine() == machine

@@ -2,24 +2,19 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 from inferstack.ci.check import check
 from inferstack.ci.deploy import deploy
 from inferstack.errors import InferstackError
+from inferstack.review.previews import kubeconfig_from_secret
 from inferstack.toolchain.default_backend import has_login
 
 
 def main(job: str) -> bool:
     if not has_login(Path()):
         raise InferstackError("There is no shared backend. Add the secret PULUMI_BACKEND_URL or PULUMI_ACCESS_TOKEN.")
-    with tempfile.NamedTemporaryFile("w") as kubeconfig:
-        # A repository secret is text, while KUBECONFIG names a file.
-        if content := os.environ.pop("KUBECONFIG_CONTENT", ""):
-            kubeconfig.write(content)
-            kubeconfig.flush()
-            os.environ["KUBECONFIG"] = kubeconfig.name
+    with kubeconfig_from_secret():
         if job == "deploy":
             return deploy(os.environ.get("BEFORE", ""), os.environ.get("STACK", "").strip())
         return check(set(os.environ.get("OTHER_DEPLOYMENTS", "").lower().replace(",", " ").split()))

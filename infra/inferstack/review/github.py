@@ -21,7 +21,7 @@ def write_summary(text: str) -> None:
         summary.write(f"{text}\n")
 
 
-def update_comment(text: str, subfolder: str) -> None:
+def update_comment(text: str, subfolder: str = "") -> None:
     """Each project of a repository keeps a comment of its own."""
     mark = f"<!-- inferstack report{f' {digest(subfolder)}' if subfolder else ''} -->"
     event = json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_text(encoding="utf-8"))

@@ -3,11 +3,15 @@
 import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from inferstack.errors import InferstackError, without_queries
 from inferstack.live.stack import stack_names
 from inferstack.review.stacks import Review
+from inferstack.toolchain.default_backend import has_login
 from inferstack.toolchain.pulumi_state import run_pulumi
 
 _SECRET_ENDINGS = ("_TOKEN", "_KEY", "_PASSPHRASE", "_PASSWORD", "_KEY_ID", "_BACKEND_URL")
@@ -42,7 +46,7 @@ class Preview:
 
 def run_previews(reviews: list[Review]) -> list[Preview] | None:
     """None without a backend, as in a fork or a repository that has no secrets."""
-    if not (os.environ.get("PULUMI_BACKEND_URL") or os.environ.get("PULUMI_ACCESS_TOKEN")):
+    if not has_login(Path()):
         return None
     try:
         in_backend = {name.rpartition("/")[2]: name for name in stack_names(deployed_only=False)}
@@ -51,13 +55,19 @@ def run_previews(reviews: list[Review]) -> list[Preview] | None:
         if (lack := _lack_in(said)) is None:
             raise InferstackError(said) from None
         return [Preview(review.stack, False, None, lack) for review in reviews]
+    with kubeconfig_from_secret():
+        return [_preview(review, in_backend.get(review.stack)) for review in reviews]
+
+
+@contextmanager
+def kubeconfig_from_secret() -> Iterator[None]:
+    """A repository secret is text, while KUBECONFIG names a file."""
     with tempfile.NamedTemporaryFile("w") as kubeconfig:
-        # A repository secret is text, while KUBECONFIG names a file.
         if content := os.environ.pop("KUBECONFIG_CONTENT", ""):
             kubeconfig.write(content)
             kubeconfig.flush()
             os.environ["KUBECONFIG"] = kubeconfig.name
-        return [_preview(review, in_backend.get(review.stack)) for review in reviews]
+        yield
 
 
 def _preview(review: Review, full_name: str | None) -> Preview:

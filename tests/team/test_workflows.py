@@ -1,0 +1,179 @@
+"""The workflows that `init` ships: where they go, how they are refreshed, and what their commands do."""
+
+import os
+import subprocess
+from contextlib import closing
+
+import pytest
+import requests
+import yaml
+
+from inferstack.paths import cache_dir
+from inferstack.scaffold.refreshing import refresh_files
+from inferstack.scaffold.workflows import Workflows
+from inferstack.toolchain.commands import conda_create
+from tests.review.test_pull_request import github  # noqa: F401
+from tests.support.gateway import eventually
+from tests.support.ports import free_port
+from tests.support.project import ROOT
+from tests.support.releases import FORMAT_ONE, python_path
+from tests.support.rented.rental import status_with
+from tests.support.rented.runpod import RunpodStandIn
+from tests.support.team import Person, recipes, run_job, team_variables
+
+
+def from_conda(name, *packages):
+    program = cache_dir() / "lab" / name / "bin" / name
+    assert program.exists() or conda_create(program.parents[1], packages), "install micromamba"
+    return program
+
+
+def repository_with_project(top, place):
+    (top / place).mkdir(parents=True, exist_ok=True)
+    subprocess.run(["git", "init", "-q", top], check=True)
+    (top / place / "Pulumi.yaml").write_text("name: llm\n")
+    return top / place
+
+
+def workflow_names(top):
+    return sorted(it.name for it in (top / ".github/workflows").iterdir())
+
+
+def test_a_forks_code_meets_no_secret_and_no_write_permission():
+    workflow = yaml.safe_load((ROOT / ".github/workflows/preview.yml").read_text())
+    for_forks = [job for job in workflow["jobs"].values() if "if" not in job]
+
+    assert list(workflow[True]) == ["pull_request"]  # YAML reads `on` as true
+    assert [(job["permissions"], "secrets." in str(job)) for job in for_forks] == [({"contents": "read"}, False)]
+
+
+def test_init_in_a_repository_overwrites_nothing(tmp_path):
+    person = Person(tmp_path / "person")
+    own = {".gitignore": "node_modules", "README.md": "Ours", ".github/workflows/deploy.yml": "name: ours"}
+    top = person.home / "app"
+    for name, text in own.items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(text)
+
+    person.sh("cd app && git init -q && inferstack init .")
+
+    assert [(top / name).read_text().splitlines()[0] for name in own] == list(own.values())
+    assert ".venv" in (top / ".gitignore").read_text().splitlines()
+    assert (len(workflow_names(top)), (top / "README.inferstack.md").exists()) == (4, True)
+
+
+def test_upgrade_moves_the_first_releases_workflow_and_adds_the_rest(tmp_path):
+    project = repository_with_project(tmp_path, "infra/llm")
+    old = project / ".github/workflows/preview.yml"
+    old.parent.mkdir(parents=True)
+    old.write_bytes(subprocess.check_output(["git", "show", f"{FORMAT_ONE}:.github/workflows/preview.yml"], cwd=ROOT))
+    (project / "requirements.txt").write_text("pulumi-aws\r\ninferstack @ file:///old\r\n")
+
+    refresh_files(project, print, write=False)
+    assert old.exists()
+    refresh_files(project, print, write=True)
+
+    assert (old.exists(), workflow_names(tmp_path)) == (False, ["llm-check.yml", "llm-deploy.yml", "llm-preview.yml"])
+    assert (project / "requirements.txt").read_text().startswith("--constraint requirements.lock\npulumi-aws\n")
+    assert "/old" not in (project / "requirements.txt").read_text()
+    assert "\npulumi==" in (project / "requirements.lock").read_text()
+
+
+def test_upgrade_keeps_what_the_user_edited_or_removed(tmp_path, monkeypatch):
+    project, folder = repository_with_project(tmp_path, "."), tmp_path / ".github/workflows"
+    with monkeypatch.context() as earlier:
+        earlier.setattr("sys.version_info", (3, 1))
+        Workflows.of(project, "llm").add(print)
+    (folder / "check.yml").unlink()
+    (folder / "deploy.yml").write_text(edited := (folder / "deploy.yml").read_text() + "# Ours.\n")
+    (folder / "preview.yml").write_bytes((folder / "preview.yml").read_bytes().replace(b"\n", b"\r\n"))
+
+    refresh_files(project, print, write=True)
+
+    assert workflow_names(tmp_path) == ["deploy.yml", "deploy.yml.new", "preview.yml"]
+    assert ((folder / "deploy.yml").read_text(), '"3.1"' in (folder / "preview.yml").read_text()) == (edited, False)
+
+
+@pytest.mark.lab
+def test_actionlint_accepts_the_workflows(tmp_path):
+    program = from_conda("actionlint", "actionlint", "shellcheck")
+    for name, place in (("top", "."), ("odd", "it's: [a] folder/llm")):
+        Workflows.of(repository_with_project(tmp_path, place), name).add(print)
+    files = [file for top in (ROOT, tmp_path) for file in (top / ".github/workflows").glob("*.yml")]
+
+    done = subprocess.run([program, "-shellcheck", program.with_name("shellcheck"), *files], capture_output=True)
+
+    assert (len(files), done.returncode) == (9, 0), done.stdout.decode()
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    """The address and the keys of a real S3 server."""
+    (tmp_path / "s3/state").mkdir(parents=True)
+    address, user, password = f"127.0.0.1:{free_port()}", "the-teams-id", "the-teams-secret"
+    variables = {
+        "MINIO_ROOT_USER": user,
+        "MINIO_ROOT_PASSWORD": password,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    command = [from_conda("minio", "minio-server"), "server", "--quiet", "--address", address, tmp_path / "s3"]
+
+    def is_ready():
+        try:
+            return requests.get(f"http://{address}/minio/health/cluster", timeout=5).ok
+        except requests.ConnectionError:
+            return False
+
+    with subprocess.Popen(command, env={**variables, "HOME": str(tmp_path), "PATH": os.defpath}) as server:
+        try:
+            eventually(is_ready)
+            url = f"s3://state?endpoint={address}&disableSSL=true&s3ForcePathStyle=true"
+            yield url, {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": password}
+        finally:
+            server.kill()
+
+
+@pytest.mark.lab
+def test_the_jobs_preview_deploy_and_watch_with_a_bucket(tmp_path, bucket, github):  # noqa: F811
+    with closing(RunpodStandIn()) as cloud:
+        cloud.offer({"NVIDIA L4": 0.2})
+        shared = {**cloud.environment, **python_path(fast=True), "HF_HUB_OFFLINE": "1"}
+        shared["AWS_EC2_METADATA_DISABLED"] = "true"
+        secrets = {"RUNPOD_API_KEY": shared.pop("RUNPOD_API_KEY"), **team_variables(tmp_path, bucket[0]), **bucket[1]}
+        person = Person(tmp_path / "person", shared | secrets | {"AWS_REGION": "us-east-1"}).clone(tmp_path / "remote")
+        person.sh(recipes("Share a project")[0])
+        person.enter().sh("pulumi stack init idle --no-select --copy-config-from runpod-gpu && inferstack pause")
+        person.sh("git add stacks && git commit -qm idle && git push -q")
+        context = {f"secrets.{key}": it for key, it in secrets.items()} | {"github.token": "the-jobs-token"}
+        context |= {"secrets.PULUMI_BACKEND_URL": bucket[0]}
+        runner = Person(tmp_path / "runner", shared | github.environment).clone(tmp_path / "remote")
+
+        def merge(script):
+            context["github.event.before"] = person.sh("git rev-parse HEAD").strip()
+            person.sh(f"{script}\ngit commit -qam change && git push -q")
+            runner.sh("git pull -q")
+
+        merge("echo More >> README.md")
+        run_job(runner, "deploy", "up", context)
+        assert len(cloud.created) == 1
+
+        merge("pulumi config set context 2k")
+        run_job(runner, "preview", "preview", context)
+        assert "Preview of runpod-gpu\n" in github.comments[1]["body"]
+        run_job(runner, "deploy", "up", context)
+        assert (len(cloud.created), cloud.machines) == (2, {})
+
+        person.sh("inferstack resume")
+        outputs = person.outputs()
+        assert (outputs["plan"]["context"], status_with(outputs, outputs["apiKey"])) == (2048, 200)
+        assert "healthy" in run_job(runner, "check", "check", context)
+        assert "Only the URL was asked" in person.sh("inferstack status", RUNPOD_API_KEY="")
+
+        cloud.engine_of(outputs["deployment"]["machineId"]).is_dead = True
+        assert "unhealthy" in run_job(runner, "check", "check", context, fails=True)
+        assert "unhealthy" in person.sh("inferstack status", fails=True, RUNPOD_API_KEY="")
+        person.sh("pulumi stack rm --force --preserve-config runpod-gpu")
+        assert "is in no stack" in run_job(runner, "check", "check", context, fails=True)
+        run_job(runner, "check", "check", context | {"vars.INFERSTACK_OTHER_DEPLOYMENTS": outputs["deployment"]["id"]})
+        assert "no shared backend" in run_job(runner, "check", "check", {}, fails=True)
