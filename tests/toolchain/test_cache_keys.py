@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import platform
 import random
 import shutil
 import subprocess
@@ -56,11 +55,10 @@ def downloads(tmp_path, monkeypatch):
 
 @pytest.fixture
 def script(tmp_path, monkeypatch, downloads):
-    """Takes the place of fast_build.cmake, as it was released."""
+    """Takes the place of fast_build.cmake."""
     path = tmp_path / "fast_build.cmake"
     path.write_text("# as released\n")
     monkeypatch.setattr(engine_build, "_FAST_BUILD", path)
-    monkeypatch.setattr(engine_build, "_FORMER_FAST_BUILD", hashlib.sha256(path.read_bytes()).hexdigest())
     return path
 
 
@@ -69,13 +67,6 @@ def compiles():
     programs = compiled_engine(said.append)
     assert b"built with" in subprocess.check_output([programs / "llama-quantize"])
     return any(line.startswith("Compiling") for line in said)
-
-
-def as_an_earlier_release_built_it(cache):
-    variant = hashlib.sha256(repr((engine_build._options(), host.cpu_flags())).encode()).hexdigest()[:12]
-    built = compiled_engine(print)
-    seals.seal_file(built).unlink()
-    return built.parent.rename(cache / "engine" / f"{source.RELEASE}-{platform.machine()}-{variant}") / "bin"
 
 
 def another_compiler(folder, monkeypatch):
@@ -88,6 +79,7 @@ def test_each_input_of_the_engines_build_has_its_own_folder(script, tmp_path, mo
     changes = (
         lambda: None,
         lambda: script.write_text("# changed\n"),
+        lambda: script.with_name("included.cmake").write_text("# new\n"),
         lambda: another_compiler(tmp_path, monkeypatch),
         lambda: monkeypatch.setenv("CXXFLAGS", "-O1"),
         lambda: monkeypatch.setattr(host, "cpu_flags", lambda: ["sse2"]),
@@ -108,20 +100,6 @@ def test_a_build_is_reused_until_it_is_damaged(script, monkeypatch):
         assert (compiles(), compiles()) == (True, False)
     monkeypatch.setenv("CXX", "no-longer-installed")
     assert not compiles()
-
-
-def test_an_earlier_releases_build_serves_while_its_inputs_are_the_same(script, cache, tmp_path, monkeypatch):
-    former = as_an_earlier_release_built_it(cache)
-
-    def is_adopted():
-        return engine_build._folder(engine_build._options()) == former.parent
-
-    with monkeypatch.context() as patch:
-        another_compiler(tmp_path, patch)
-        assert not is_adopted()
-    assert (compiles(), is_adopted()) == (False, True)
-    script.write_text("# changed\n")
-    assert not is_adopted()
 
 
 @pytest.mark.parametrize("damage", [*DAMAGES, os.unlink])
@@ -193,9 +171,10 @@ def tune(tmp_path):
 def convert(tune, tmp_path, monkeypatch):
     """Returns the result's path, and whether it was made."""
     (tmp_path / "llama-quantize").symlink_to(sys.executable)
-    monkeypatch.setattr(converter, "_require_known", lambda *_: None)
+    monkeypatch.setattr(converter, "_quantizer", lambda *_: tmp_path / "llama-quantize")
+    monkeypatch.setattr(converter, "_script_for", lambda _: [converter._MODEL_SCRIPT])
 
-    def stand_in(_folder, _quant, _quantizer, work, progress):
+    def stand_in(_script, _folder, _quant, _quantizer, work, progress):
         progress("made")
         (work / "small.gguf").write_bytes(random.randbytes(1000))
         return work / "small.gguf"

@@ -1,9 +1,11 @@
-"""Turns a safetensors folder into a quantized GGUF file with llama.cpp's own tools, once."""
+"""Turns a safetensors folder into GGUF files with llama.cpp's own tools, once."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,25 +22,67 @@ from inferstack_serving import seals
 
 DEFAULT_QUANT = "Q4_K_M"
 _UNQUANTIZED = ("F32", "F16", "BF16")
+# In llama.cpp's source.
+_MODEL_SCRIPT, _ADAPTER_SCRIPT = "convert_hf_to_gguf.py", "convert_lora_to_gguf.py"
+_KEEP_POOLER = Path(__file__).with_name("keep_pooler.py")
+
+# What the converter's Python is given before the folder.
+Script = list[str | Path]
 
 
 def converted_model(folder: Path, quant: str | None, progress: Progress, tools: Path | None = None) -> Path:
     """`tools` is a folder that may hold a `llama-quantize`, which spares the engine's build."""
     quant = quant or DEFAULT_QUANT
     with reading(folder):
-        key = key_of(model_key(folder), recipe())[:16]
-        result = former_conversion(folder, quant) or cache_dir() / "converted" / f"{key}-{quant}.gguf"
+        script = _script_for(folder)
+        own = [seals.sha256_of(it) if isinstance(it, Path) else it for it in script if it != _MODEL_SCRIPT]
+        result = _result(key_of(model_key(folder), recipe(), *own), quant)
+        result = (None if own else former_conversion(folder, quant)) or result
         if not reusable(result, progress):
-            _make(result, folder, quant, tools, progress)
+            quantizer = _quantizer(quant, tools, progress)
+            with reading(quantizer.parent):
+                _make(result, folder, lambda work: _convert(script, folder, quant, quantizer, work, progress))
     return result
 
 
-def _make(result: Path, folder: Path, quant: str, tools: Path | None, progress: Progress) -> None:
-    beside = shutil.which("llama-quantize", path=tools) if tools else None
-    quantizer = Path(beside) if beside else compiled_engine(progress) / "llama-quantize"
-    _require_known(quant, quantizer)
+def converted_projector(folder: Path, progress: Progress) -> Path:
+    """The part of a model that reads images."""
+    with reading(folder):
+        result = _result(key_of(model_key(folder), recipe()), "projector")
+        return _unquantized(result, folder, "projector", [_MODEL_SCRIPT], ["--mmproj"], progress)
+
+
+def converted_adapter(folder: Path, base: Path, progress: Progress) -> Path:
+    """`base` is a folder with the config.json of the adapter's model."""
+    with reading(folder), reading(base):
+        result = _result(key_of(model_key(folder), seals.sha256_of(base / "config.json"), recipe()), "adapter")
+        return _unquantized(result, folder, "adapter", [_ADAPTER_SCRIPT], ["--base", str(base)], progress)
+
+
+def _script_for(folder: Path) -> Script:
+    config = json.loads((folder / "config.json").read_bytes())
+    if config.get("architectures") == ["BertForSequenceClassification"]:
+        return [_KEEP_POOLER, _MODEL_SCRIPT]
+    return [_MODEL_SCRIPT, *(["--sentence-transformers-dense-modules"] if any(folder.glob("*_Dense")) else [])]
+
+
+def _result(key: str, kind: str) -> Path:
+    return cache_dir() / "converted" / f"{key[:16]}-{kind}.gguf"
+
+
+def _unquantized(result: Path, folder: Path, what: str, script: Script, options: list[str], progress: Progress) -> Path:
+    def convert(work: Path) -> Path:
+        progress(f"Converting the {what} to GGUF, once")
+        return _run_script([*script, *options], folder, "f16", what, work, progress)
+
+    if not reusable(result, progress):
+        _make(result, folder, convert)
+    return result
+
+
+def _make(result: Path, folder: Path, convert: Callable[[Path], Path]) -> None:
     result.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{result}.lock"), reading(quantizer.parent):
+    with FileLock(f"{result}.lock"):
         if not seals.is_sound(result, thorough=False):
             result.unlink(missing_ok=True)
             # A fixed name: what a killed conversion left is removed by the next one.
@@ -46,31 +90,39 @@ def _make(result: Path, folder: Path, quant: str, tools: Path | None, progress: 
             shutil.rmtree(work, ignore_errors=True)
             work.mkdir()
             try:
-                _convert(folder, quant, quantizer, work, progress).replace(result)
+                convert(work).replace(result)
             finally:
                 shutil.rmtree(work)
             seals.seal(result, origin=str(folder).removeprefix(f"{cache_dir() / 'models'}/"))
 
 
-def _require_known(quant: str, quantizer: Path) -> None:
+def _quantizer(quant: str, tools: Path | None, progress: Progress) -> Path:
+    beside = shutil.which("llama-quantize", path=tools) if tools else None
+    quantizer = Path(beside) if beside else compiled_engine(progress) / "llama-quantize"
     usage = subprocess.run([quantizer, "--help"], capture_output=True, text=True, timeout=60).stdout
     known = re.findall(r"^\s*\d+\s+or\s+(\w+)", usage, re.MULTILINE)
     if known and quant not in known:
         raise InferstackError(f"model: {quant} is not a quantization of llama.cpp. Use one of: {', '.join(known)}.")
+    return quantizer
 
 
-def _convert(folder: Path, quant: str, quantizer: Path, work: Path, progress: Progress) -> Path:
-    source, python = llama_cpp_source(progress), converter_python(progress)
-    whole, small = work / "whole.gguf", work / "small.gguf"
-    precision = quant.lower() if quant in _UNQUANTIZED else "auto"
+def _convert(script: Script, folder: Path, quant: str, quantizer: Path, work: Path, progress: Progress) -> Path:
     progress(f"Converting the model to GGUF {quant}, once")
-    command = [python, source / "convert_hf_to_gguf.py", folder, "--outtype", precision, "--outfile", whole]
-    with reading(source.parents[1]), reading(python.parents[1]):
-        run("Converting the model", list(map(str, command)), _converter_environment(work))
+    whole = _run_script(script, folder, quant.lower() if quant in _UNQUANTIZED else "auto", "model", work, progress)
     if quant in _UNQUANTIZED:
         return whole
+    small = work / "small.gguf"
     run("Quantizing the model", [quantizer, whole, small, quant])
     return small
+
+
+def _run_script(script: Script, folder: Path, precision: str, what: str, work: Path, progress: Progress) -> Path:
+    source, python, whole = llama_cpp_source(progress), converter_python(progress), work / "whole.gguf"
+    words = (source / word if word in (_MODEL_SCRIPT, _ADAPTER_SCRIPT) else word for word in script)
+    command = [python, *words, folder, "--outtype", precision, "--outfile", whole]
+    with reading(source.parents[1]), reading(python.parents[1]):
+        run(f"Converting the {what}", list(map(str, command)), _converter_environment(work))
+    return whole
 
 
 def _converter_environment(work: Path) -> dict[str, str]:

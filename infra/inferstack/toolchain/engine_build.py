@@ -20,8 +20,6 @@ from inferstack_serving.threads import usable_cpus
 
 _PROGRAMS = ("llama-server", "llama-quantize")
 _FAST_BUILD = Path(__file__).with_name("fast_build.cmake")
-# Its SHA-256 in the releases whose builds do not name it.
-_FORMER_FAST_BUILD = "dc43927d541c238389ecb1dbfb1ce682f17a6c2adef5039a51f1a7604ad6a5fd"
 # CMake takes these from the environment.
 _COMPILERS = {"CC": "cc", "CXX": "c++"}
 _FLAGS = ("CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS", "CUDAHOSTCXX", "CMAKE_TOOLCHAIN_FILE")
@@ -59,16 +57,15 @@ def compiled_engine(progress: Progress) -> Path:
 
 def _folder(options: list[str]) -> Path:
     # Machines that share a home folder must not run each other's instructions.
-    former = cache_dir() / "engine" / f"{RELEASE}-{platform.machine()}-{key_of(options, host.cpu_flags())[:12]}"
-    script = seals.sha256_of(_FAST_BUILD)
+    machine = f"{RELEASE}-{platform.machine()}-{key_of(options, host.cpu_flags())[:12]}"
+    # One includes the others.
+    scripts = [seals.sha256_of(it) for it in sorted(_FAST_BUILD.parent.glob("*.cmake"))]
     flags = {name: value for name in _FLAGS if (value := os.environ.get(name))}
-    stem, compilers = f"{former.name}-{key_of(script, flags)[:8]}", _compiler_versions(options)
-    own = former.with_name(f"{stem}-{key_of(compilers)[:8]}")
-    if (script, flags) == (_FORMER_FAST_BUILD, {}) and _is_former_build(former / "bin", own.name, compilers[1]):
-        return former
+    stem, compilers = f"{machine}-{key_of(scripts, flags)[:8]}", _compiler_versions(options)
+    own = cache_dir() / "engine" / f"{stem}-{key_of(compilers)[:8]}"
     if not all(compilers):
         # A build outlives the compiler that made it.
-        return max((it.parent for it in former.parent.glob(f"{stem}-*/bin")), default=own)
+        return max((it.parent for it in own.parent.glob(f"{stem}-*/bin")), default=own)
     return own
 
 
@@ -81,18 +78,6 @@ def _compiler_versions(options: list[str]) -> list[str]:
 
 def _compiler(variable: str) -> list[str]:
     return os.environ.get(variable, "").split() or [_COMPILERS[variable]]
-
-
-def _is_former_build(programs: Path, key: str, compiler: str) -> bool:
-    """Whether an earlier release made `programs` of the same inputs. The server tells which compiler built it."""
-    if (known := seals.seal_of(programs)) and known.origin:
-        return known.origin == key or not compiler
-    if not seals.is_sound(programs, thorough=True):
-        return False
-    built_with = re.search(r"built with \S+ (\d+\.\d+\.\d+)", host.version_text(str(programs / "llama-server")))
-    if built_with and built_with[1] in compiler:
-        seals.amend(programs, origin=key)
-    return built_with is not None and (built_with[1] in compiler or not compiler)
 
 
 def _options() -> list[str]:
@@ -132,7 +117,6 @@ def _compile(source: Path, folder: Path, options: list[str], progress: Progress)
     command = [cmake, "--build", str(build), "--parallel", str(jobs), "--target", *_PROGRAMS]
     run("Compiling the engine", command, {**os.environ, "NINJA_STATUS": "[%f/%t] "}, report)
     shutil.rmtree(folder / "bin", ignore_errors=True)
-    origin = (seals.seal_of(folder / "bin") or seals.Seal()).origin
     (build / "bin").rename(folder / "bin")
-    seals.seal(folder / "bin", origin)
+    seals.seal(folder / "bin")
     shutil.rmtree(build)

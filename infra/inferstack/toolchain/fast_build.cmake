@@ -1,6 +1,7 @@
 # Included into llama.cpp's build. Most of a Release build's time goes into optimising code that
-# never runs for a token, so only ggml, libllama and the sampler keep -O3.
+# never runs for a token, so only ggml, libllama, the sampler and the work on pixels keep -O3.
 include_guard(GLOBAL)
+include("${CMAKE_CURRENT_LIST_DIR}/segments.cmake")
 
 function(inferstack_optimise target directory level)
   list(TRANSFORM ARGN PREPEND "${CMAKE_SOURCE_DIR}/${directory}/")
@@ -12,7 +13,7 @@ function(inferstack_relax_cold_code)
   foreach(target llama-common server-context llama-server-impl cpp-httplib)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()
-  # Images and audio: we load no projector.
+  # Most of it only describes each projector's graph, which ggml then computes.
   target_compile_options(mtmd PRIVATE -O0)
   set_target_properties(mtmd PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   file(GLOB projectors "${CMAKE_SOURCE_DIR}/tools/mtmd/models/*.cpp")
@@ -20,6 +21,9 @@ function(inferstack_relax_cold_code)
   target_compile_options(llama-quantize-impl PRIVATE -O0)
 
   inferstack_optimise(llama-common common -O3 sampling.cpp ngram-map.cpp ngram-mod.cpp)
+  # These decode, resize and copy every pixel of an image, and every sample of a sound.
+  inferstack_optimise(mtmd tools/mtmd -O3 mtmd-image.cpp)
+  inferstack_optimise(mtmd tools/mtmd -O2 clip.cpp mtmd.cpp mtmd-audio.cpp mtmd-helper.cpp)
   # Runs once at start-up, or serves features that the gateway does not expose.
   inferstack_optimise(llama-common common -O0
     arg.cpp chat-diff-analyzer.cpp console.cpp debug.cpp download.cpp fit.cpp hf-cache.cpp
