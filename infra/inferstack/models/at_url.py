@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 import requests
 
 from inferstack.errors import InferstackError, OutOfReach
-from inferstack.models.contents import facts_in
+from inferstack.models.documents import Reader
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.models.reference import UrlModel
 from inferstack.models.selection import part_names, refusal
@@ -49,13 +49,13 @@ class _Parts:
         return response
 
 
-def read_url(model: UrlModel) -> ModelFacts:
+def read_url(model: UrlModel, read: Reader) -> ModelFacts:
     unsigned = model.url.partition("?")[0]
     try:
         with new_session() as session:
             parts = _Parts(model.url, session)
             origin = ModelFacts(reference=unsigned, source="url", format="gguf", url=parts.url_of(parts.files[0].name))
-            return facts_in(parts, origin, None, parts.name, prefer_gguf=True)
+            return read(parts, origin, None, parts.name, True)
     except Unreachable as cause:
         kind = InferstackError if isinstance(cause, _Missing) else OutOfReach
         raise refusal(unsigned, f"cannot be read: {cause}", "Check the URL and the network", kind) from None

@@ -28,6 +28,12 @@ _FULL = {
 }  # fmt: skip
 _PERIODS = {"cohere2": 4, "gemma2": 2, "gemma3": 6, "gptoss": 2, "llama4": 4}
 _LINEAR_HYBRIDS = {"qwen35", "qwen35moe", "qwen3next"}
+_ENCODERS = {
+    "albert", "bert", "camembert", "deberta", "debertav2", "distilbert", "electra", "eurobert", "gte", "modernbert",
+    "mpnet", "neobert", "new", "nomicbert", "roberta", "xlmroberta",
+}  # fmt: skip
+# Their positions start after the padding token's.
+_OFFSET_POSITIONS = {"camembert", "mpnet", "roberta", "xlmroberta"}
 # A config.json leaves out what equals its class's default.
 _DEFAULTS: dict[str, Config] = {
     "gemma3": {
@@ -57,10 +63,16 @@ def quantization_of(config: Config) -> str | None:
     return printable_name(scheme.get("quant_method")) or "quantized"
 
 
+def is_encoder(config: Config) -> bool:
+    return _family(config) in _ENCODERS or config.get("use_bidirectional_attention") is True
+
+
 def shape_of(config: Config) -> Shape:
     """Raises `Unsizable`."""
     text = _text_config(config)
     family = _family(text)
+    if is_encoder(config):
+        return _encoder_shape(family, Numbers(text))
     if family not in {*_FULL, *_PERIODS, *_LINEAR_HYBRIDS}:
         name = architecture_of(config) or "(unnamed)"
         raise Unsizable(f"inferstack does not know how the architecture {name} keeps its cache")
@@ -86,6 +98,19 @@ def shape_of(config: Config) -> Shape:
         tied_embeddings=bool(text.get("tie_word_embeddings", family.startswith(("gemma", "cohere", "gpt2")))),
     )
     return _with_parameters(shape, numbers)
+
+
+def _encoder_shape(family: str, numbers: Numbers) -> Shape:
+    layers = numbers.required("num_hidden_layers", "n_layer", "n_layers", most=MOST_LAYERS)
+    hidden = numbers.required("hidden_size", "n_embd", "dim")
+    heads, vocab = numbers.required("num_attention_heads", "n_head", "n_heads"), numbers.required("vocab_size")
+    width = numbers.optional("intermediate_size", "n_inner", "hidden_dim") or 4 * hidden
+    positions = numbers.required("max_position_embeddings", "n_positions", "max_length")
+    return Shape(
+        layers=layers, heads=heads, kv_heads=heads, head_size=hidden // heads, hidden=hidden, vocab=vocab,
+        max_context=max(1, positions - 2 * (family in _OFFSET_POSITIONS)), cache_groups=(), feed_forward=width,
+        tied_embeddings=True, parameters=hidden * (vocab + layers * (4 * hidden + 2 * width)),
+    )  # fmt: skip
 
 
 def _mapping(value: object) -> Config:

@@ -1,25 +1,16 @@
 """The facts in a set of files, wherever they lie."""
 
-import json
-from collections.abc import Callable, Sequence
-from typing import IO, Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from inferstack.models import config_shape, gguf_shape, selection
+from inferstack.models import config_shape, gguf_shape, selection, tasks, vision
+from inferstack.models.documents import Files, header_of, json_object
 from inferstack.models.facts import ModelFacts, ModelFile, Shape
-from inferstack.models.gguf_header import Header, read_header
+from inferstack.models.gguf_header import Header
 from inferstack.models.selection import refusal
 from inferstack.models.shape_parts import Unsizable
 
-_LARGEST_JSON = 16 * 2**20
 Described = TypeVar("Described")
-
-
-class Files(Protocol):
-    @property
-    def files(self) -> Sequence[ModelFile]: ...
-    @property
-    def header_budget(self) -> int: ...
-    def open(self, name: str) -> IO[bytes]: ...
 
 
 def facts_in(place: Files, origin: ModelFacts, quant: str | None, name: str | None, prefer_gguf: bool) -> ModelFacts:
@@ -34,7 +25,7 @@ def facts_in(place: Files, origin: ModelFacts, quant: str | None, name: str | No
         return _safetensors_facts(place, origin)
     names = {file.name for file in files}
     if "adapter_config.json" in names:
-        raise refusal(reference, "is an adapter, not a whole model", "Name its base model, or a merged copy")
+        raise refusal(reference, "is an adapter, not a whole model", "Name its base model, and this under adapters")
     if any(name.endswith((".bin", ".pt", ".pth")) for name in names):
         reason = "has only pickle or GGML weights, and no GGUF or safetensors file"
         raise refusal(reference, reason, "Name a safetensors or GGUF copy of the model")
@@ -43,8 +34,7 @@ def facts_in(place: Files, origin: ModelFacts, quant: str | None, name: str | No
 
 def _gguf_facts(place: Files, origin: ModelFacts, parts: tuple[ModelFile, ...]) -> ModelFacts:
     first = parts[0]
-    with place.open(first.name) as stream:
-        header = read_header(stream, first.name, first.size, place.header_budget)
+    header = header_of(place, first)
     architecture = gguf_shape.architecture_of(header)
     if architecture == "clip" or header.values.get("general.type") in ("adapter", "mmproj", "imatrix"):
         raise refusal(origin.reference, "is a projector or an adapter, not a language model", "Name the model's file")
@@ -63,7 +53,8 @@ def _gguf_facts(place: Files, origin: ModelFacts, parts: tuple[ModelFile, ...]) 
             other: size for other, size in selection.quantization_sizes(place.files).items() if other != quant
         },
     }
-    return origin.model_copy(update=found | _shape_or_note(gguf_shape.shape_of, header))
+    facts = origin.model_copy(update=found | _shape_or_note(gguf_shape.shape_of, header))
+    return facts.model_copy(update=tasks.of_gguf(origin.reference, header) or vision.of_gguf(place, first, facts.shape))
 
 
 def _file_type(header: Header) -> str | None:
@@ -77,10 +68,10 @@ def _safetensors_facts(place: Files, origin: ModelFacts) -> ModelFacts:
     reference, names = origin.reference, {file.name for file in place.files}
     if "config.json" not in names:
         raise refusal(reference, "has weights but no config.json", "Name a model in the Transformers layout")
-    config = _json_object(place, reference, "config.json")
+    config = json_object(place, reference, "config.json")
     indexed: list[str] = []
     if selection.INDEX in names and len(selection.safetensors_sets(place.files)) > 1:
-        weight_map = _json_object(place, reference, selection.INDEX).get("weight_map")
+        weight_map = json_object(place, reference, selection.INDEX).get("weight_map")
         indexed = [str(name) for name in weight_map.values()] if isinstance(weight_map, dict) else []
     weights = selection.safetensors_weights(reference, place.files, indexed)
     found = {
@@ -91,20 +82,17 @@ def _safetensors_facts(place: Files, origin: ModelFacts) -> ModelFacts:
         "quantization": config_shape.quantization_of(config),
         "weights_bytes": selection.total_size(weights),
     }
-    return origin.model_copy(update=found | _shape_or_note(config_shape.shape_of, config))
-
-
-def _json_object(place: Files, reference: str, name: str) -> dict[str, Any]:
-    with place.open(name) as stream:
-        text = stream.read(_LARGEST_JSON)
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        value = None
-    if not isinstance(value, dict):
-        what = "an HTML page" if text.lstrip().startswith(b"<") else "not a valid JSON object"
-        raise refusal(reference, f"has a {name} that is {what}", "Download it again, or name another model")
-    return value
+    facts = origin.model_copy(update=found | _shape_or_note(config_shape.shape_of, config))
+    if task := tasks.of_checkpoint(place, reference, config):
+        shape, longest = facts.shape, tasks.longest_input(place, reference)
+        if shape and longest and longest < shape.max_context:
+            shape = shape.model_copy(update={"max_context": longest})
+        support = (*facts.support_files, *tasks.support_files(place))
+        return facts.model_copy(update={**task, "shape": shape, "support_files": support})
+    if tower := vision.of_checkpoint(config):
+        support = (*facts.support_files, *vision.support_files(place))
+        return facts.model_copy(update={"vision": tower, "support_files": support})
+    return facts
 
 
 def _shape_or_note(shape_of: Callable[[Described], Shape], described: Described) -> dict[str, Any]:

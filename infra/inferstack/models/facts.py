@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+Task = Literal["chat", "embed", "rerank"]
+Pooling = Literal["mean", "cls", "last"]
+
 
 class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -55,8 +58,35 @@ class Shape(_Stored):
         return (CacheGroup(layers=self.layers, kv_heads=self.kv_heads, key_size=size, value_size=size),)
 
     @property
+    def is_encoder(self) -> bool:
+        """It reads a whole input at once, and keeps no cache."""
+        return not self.caches
+
+    @property
     def widest(self) -> int:
         return self.feed_forward or 4 * self.hidden
+
+
+class Vision(_Stored):
+    """The tower that reads images."""
+
+    hidden: int
+    feed_forward: int
+    # Of one image, or of one tile of it.
+    patches: int
+
+    @property
+    def activation_bytes(self) -> int:
+        """One layer's, in floats, with the mask of its attention."""
+        return self.patches * (4 * (2 * self.feed_forward + 6 * self.hidden) + 2 * self.patches)
+
+
+class Lora(_Stored):
+    rank: int
+    # Of the model that it was made for, as far as its matrices tell.
+    hidden: int | None = None
+    layers: int = 1
+    base: str | None = None
 
 
 class ModelFacts(_Stored):
@@ -86,3 +116,47 @@ class ModelFacts(_Stored):
     shape: Shape | None = None
     # Shown in the preview, such as "the hub is unreachable; facts come from the bundled catalog".
     notes: tuple[str, ...] = ()
+    task: Task = "chat"
+    # Of an embedding model: how tokens become one vector, whether that gets length 1, and whether layers follow.
+    pooling: Pooling | None = None
+    normalizes: bool = True
+    has_dense: bool = False
+    # A reranker that is told which tokens are the query's and which the document's.
+    reads_segments: bool = False
+    vision: Vision | None = None
+    # Beside GGUF weights. A checkpoint holds its own.
+    projector: ModelFile | None = None
+    # Set where these are an adapter's facts.
+    lora: Lora | None = None
+    # Of an adapter that is converted without its model's own configuration: the model that has it.
+    converted_with: "ModelFacts | None" = None
+    # By the name that each is served under.
+    adapters: "dict[str, ModelFacts]" = {}
+    # As in the settings, the first model stands at the top and holds those beside it, by name.
+    others: "dict[str, ModelFacts]" = {}
+
+    @property
+    def each(self) -> "list[ModelFacts]":
+        """In the order of `Spec.models`."""
+        return [self, *(self.others[name] for name in sorted(self.others))]
+
+    @property
+    def beside(self) -> "dict[str, ModelFacts]":
+        """The other models' and all adapters', by the name that clients ask for."""
+        return {**self.others, **{name: it for model in self.each for name, it in model.adapters.items()}}
+
+    @property
+    def downloads(self) -> "list[ModelFacts]":
+        """Of each model and each adapter."""
+        return [it for model in self.each for it in (model, *model.adapters.values())]
+
+    @property
+    def stored_bytes(self) -> int | None:
+        """Of all the files, as far as they are known."""
+        projectors = (it.projector.size or 0 for it in self.each if it.projector)
+        return sum(it.weights_bytes or 0 for it in self.downloads) + sum(projectors) or None
+
+    @property
+    def gated_repo(self) -> str | None:
+        """One that cannot be downloaded without a token."""
+        return next((it.repo for it in self.downloads if it.gated), None)

@@ -29,6 +29,10 @@ _SLIDING = {
 # Recurrent layers are marked by a period in the first set, and by having no KV heads in the second.
 _HYBRID_BY_PERIOD = {"qwen35", "qwen35moe", "qwen3next"}
 _HYBRID = {"granitehybrid", "jamba", "lfm2", "lfm2moe", "nemotron_h", "nemotron_h_moe", *_HYBRID_BY_PERIOD}
+_ENCODERS = {
+    "bert", "eurobert", "gemma-embedding", "jina-bert-v2", "jina-bert-v3", "modern-bert", "neo-bert", "nomic-bert",
+    "nomic-bert-moe",
+}  # fmt: skip
 _GEMMA3N_CACHED_LAYERS = 20
 
 
@@ -36,10 +40,14 @@ def architecture_of(header: Header) -> str | None:
     return printable_name(header.values.get("general.architecture"))
 
 
+def is_encoder(header: Header) -> bool:
+    return architecture_of(header) in _ENCODERS
+
+
 def shape_of(header: Header) -> Shape:
     """Raises `Unsizable`."""
     family = architecture_of(header)
-    if family is None or family not in {*_FULL, *_SLIDING, *_HYBRID}:
+    if family is None or family not in {*_FULL, *_SLIDING, *_HYBRID, *_ENCODERS}:
         raise Unsizable(f"inferstack does not know how the architecture {family or '(unnamed)'} keeps its cache")
     numbers = Numbers({key.removeprefix(f"{family}."): value for key, value in header.values.items()})
     layers = numbers.required("block_count", most=MOST_LAYERS) - numbers.optional("nextn_predict_layers")
@@ -48,7 +56,7 @@ def shape_of(header: Header) -> Shape:
     caches = _layer_caches(family, numbers, layers, heads, head_size)
     recurrent_layers = sum(not cache.kv_heads for cache in caches) if family in _HYBRID else 0
     shared = layers - _GEMMA3N_CACHED_LAYERS if family == "gemma3n" else numbers.optional("attention.shared_kv_layers")
-    groups = grouped(caches[: layers - shared])
+    groups = () if family in _ENCODERS else grouped(caches[: layers - shared])
     experts, active = numbers.optional("expert_count"), numbers.optional("expert_used_count")
     expert_width = numbers.optional("expert_feed_forward_length", "feed_forward_length") if experts else 0
     tensors = {tensor.name: tensor for tensor in header.tensors}
@@ -59,7 +67,7 @@ def shape_of(header: Header) -> Shape:
     return Shape(
         layers=layers,
         heads=heads,
-        kv_heads=groups[0].kv_heads,
+        kv_heads=groups[0].kv_heads if groups else heads,
         head_size=head_size,
         hidden=hidden,
         vocab=_vocabulary(header, numbers, hidden),

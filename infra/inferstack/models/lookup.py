@@ -1,25 +1,27 @@
 """A model's facts, without downloading its weights. Each source is imported only when it is needed."""
 
-from inferstack.errors import OutOfReach, without_queries
+from inferstack.errors import InferstackError, Mistake, OutOfReach, without_queries
 from inferstack.models.catalog import catalog_facts
+from inferstack.models.contents import facts_in
+from inferstack.models.documents import Reader
 from inferstack.models.facts import ModelFacts
-from inferstack.models.reference import HubModel, LocalModel, ModelReference, StoredModel, UrlModel
+from inferstack.models.reference import HubModel, LocalModel, ModelReference, StoredModel, UrlModel, parse_reference
 from inferstack.models.selection import refusal
 
 
-def facts_of(model: ModelReference, token: str | None, prefer_gguf: bool) -> ModelFacts:
+def facts_of(model: ModelReference, token: str | None, prefer_gguf: bool, read: Reader = facts_in) -> ModelFacts:
     """`prefer_gguf` decides where both formats are at hand. Raises `InferstackError`."""
     match model:
         case HubModel():
-            return _from_hub(model, token, prefer_gguf)
+            return _from_hub(model, token, prefer_gguf, read)
         case LocalModel():
             from inferstack.models.on_disk import read_disk
 
-            return read_disk(model, prefer_gguf)
+            return read_disk(model, prefer_gguf, read)
         case UrlModel():
             from inferstack.models.at_url import read_url
 
-            return read_url(model)
+            return read_url(model, read)
         case StoredModel():
             note = "The model's memory is unknown: only the cluster can read its storage."
             kind = "gguf" if prefer_gguf else "safetensors"
@@ -28,8 +30,20 @@ def facts_of(model: ModelReference, token: str | None, prefer_gguf: bool) -> Mod
             )
 
 
-def _from_hub(model: HubModel, token: str | None, prefer_gguf: bool) -> ModelFacts:
-    from inferstack.models.contents import facts_in
+def configuration_for(adapter: ModelFacts, token: str | None) -> ModelFacts:
+    """Of the checkpoint that a PEFT adapter names as its base. Converting the adapter reads it."""
+    base = adapter.lora.base if adapter.lora else None
+    try:
+        facts = facts_of(parse_reference(base), token, prefer_gguf=False)
+    except (Mistake, InferstackError) as cause:
+        reason = f"is converted with the configuration of {base or 'a base model that it does not name'}"
+        way_out = "Name a GGUF copy of the adapter, or the safetensors form of the model"
+        kind = OutOfReach if isinstance(cause, OutOfReach) else InferstackError
+        raise refusal(adapter.reference, f"{reason}, which cannot be read here", way_out, kind) from None
+    return facts.model_copy(update={"files": (), "shape": None, "weights_bytes": None})
+
+
+def _from_hub(model: HubModel, token: str | None, prefer_gguf: bool, read: Reader) -> ModelFacts:
     from inferstack.models.hub import HubRepository, NeedsToken
     from inferstack.models.web import Unreachable, new_session
 
@@ -39,7 +53,7 @@ def _from_hub(model: HubModel, token: str | None, prefer_gguf: bool) -> ModelFac
             origin = ModelFacts(
                 reference=str(model), source="hub", format="gguf", repo=model.repo, revision=hub.commit, gated=hub.gated
             )
-            return facts_in(hub, origin, model.quant, model.file, prefer_gguf)
+            return read(hub, origin, model.quant, model.file, prefer_gguf)
     except NeedsToken:
         if facts := catalog_facts(model, "The hub shows this model only to a token"):
             return facts.model_copy(update={"gated": True})

@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import IO
 
-from inferstack.models.contents import facts_in
+from inferstack.models.documents import Reader
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.models.reference import LocalModel
 from inferstack.models.selection import part_names, refusal
+from inferstack.models.vision import is_projector
 
 
 class _Folder:
@@ -17,7 +18,7 @@ class _Folder:
         self._path = path
         self.files = [
             ModelFile(name=file.relative_to(path).as_posix(), size=file.stat().st_size)
-            for file in sorted(found)
+            for file in sorted(set(found))
             if file.is_file() and not file.name.startswith("._")
         ]
 
@@ -25,29 +26,32 @@ class _Folder:
         return (self._path / name).open("rb")
 
 
-def read_disk(model: LocalModel, prefer_gguf: bool) -> ModelFacts:
+def read_disk(model: LocalModel, prefer_gguf: bool, read: Reader) -> ModelFacts:
     try:
-        return _read(model, prefer_gguf)
+        return _read(model, prefer_gguf, read)
     except OSError as error:
         raise refusal(model, f"cannot be read ({error.strerror})", "Check the path and its permissions") from None
 
 
-def _read(model: LocalModel, prefer_gguf: bool) -> ModelFacts:
+def _read(model: LocalModel, prefer_gguf: bool, read: Reader) -> ModelFacts:
     path = model.path
     if path.is_dir():
-        home, name, found = path, None, [*path.iterdir(), *path.glob("*/*.gguf")]
+        home, name, found = path, None, [*path.iterdir(), *path.glob("*/*.gguf"), *path.glob("[0-9]_*/*")]
     elif not path.is_file():
         reason = "is neither a file nor a folder" if path.exists() else "does not exist"
         raise refusal(model, reason, "Check the path; a hub model is named as org/repo")
-    elif path.suffix == ".safetensors" or path.name == "config.json":
+    elif path.suffix == ".safetensors" or path.name in ("config.json", "adapter_config.json"):
         raise refusal(model, "is only a part of a model", f"Name its folder, {path.parent}")
     elif model.quant:
         raise refusal(model, "names both a file and a quantization", "Keep one of the two")
     else:
         home, name, found = path.parent, path.name, [path.with_name(part) for part in part_names(path.name)]
+        # Whether a projector is this model's depends on what other models lie there.
+        if any(is_projector(file.name) for file in home.glob("*.gguf")):
+            found += home.glob("*.gguf")
     folder = _Folder(home, found)
     origin = ModelFacts(reference=str(model), source="disk", format="gguf", path=str(home))
-    facts = facts_in(folder, origin, model.quant, name, prefer_gguf)
+    facts = read(folder, origin, model.quant, name, prefer_gguf)
     for file in facts.files:
         with folder.open(file.name) as stream:
             start = stream.read(23)

@@ -1,0 +1,49 @@
+"""A set of files, wherever they lie, and the small documents among them."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import IO, Any, Protocol
+
+from inferstack.models.facts import ModelFacts, ModelFile
+from inferstack.models.gguf_header import Header, read_header
+from inferstack.models.selection import refusal
+
+_LARGEST_JSON = 16 * 2**20
+
+
+class Files(Protocol):
+    @property
+    def files(self) -> Sequence[ModelFile]: ...
+    @property
+    def header_budget(self) -> int: ...
+    def open(self, name: str) -> IO[bytes]: ...
+
+
+# From the files, their origin, a quantization, a file's name and whether GGUF is preferred.
+Reader = Callable[[Files, ModelFacts, str | None, str | None, bool], ModelFacts]
+
+
+def header_of(place: Files, file: ModelFile) -> Header:
+    with place.open(file.name) as stream:
+        return read_header(stream, file.name, file.size, place.header_budget)
+
+
+def json_object(place: Files, reference: str, name: str) -> dict[str, Any]:
+    return dict(_json(place, reference, name, dict, "object"))
+
+
+def json_list(place: Files, reference: str, name: str) -> list[Any]:
+    return list(_json(place, reference, name, list, "list"))
+
+
+def _json(place: Files, reference: str, name: str, kind: type, called: str) -> Any:
+    with place.open(name) as stream:
+        text = stream.read(_LARGEST_JSON)
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, kind):
+        what = "an HTML page" if text.lstrip().startswith(b"<") else f"not a valid JSON {called}"
+        raise refusal(reference, f"has a {name} that is {what}", "Download it again, or name another model")
+    return value
