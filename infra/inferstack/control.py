@@ -1,20 +1,37 @@
 """The client of a gateway's control channel."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import requests
 
 from inferstack.errors import InferstackError
 from inferstack.probe import NoAnswer, NotYet
 from inferstack.web import Json, Session, json_of
-from inferstack_serving.keys import key_digests
-from inferstack_serving.orders import CONFIGURATION_ROUTE, STATE_ROUTE, beyond
+from inferstack_serving.keys import OWNERS, SCRAPER, key_digests
+from inferstack_serving.orders import CONFIGURATION_ROUTE, STATE_ROUTE, ClientLimits, Rules, beyond
 
 _TIMEOUT = (5, 30)
 
 
 class NoChannel(InferstackError):
     """The gateway has none, or has another control key."""
+
+
+def rules_from(fields: Json | None) -> Rules:
+    """The inverse of `Rules.as_fields`. Pulumi's wire format drops what is None."""
+    limits, origins = (fields or {}).get("limits") or {}, (fields or {}).get("cors_origins")
+    return Rules({name: ClientLimits(**it) for name, it in limits.items()}, origins and tuple(origins))
+
+
+def has_callers(state: Json, keys: Mapping[str, str], rules: Json | None) -> bool:
+    """Whether a gateway in this state has these keys and rules."""
+    return state.get("keys") == key_digests(keys) and rules_from(state.get("rules")) == rules_from(rules)
+
+
+def callers_for(state: Json, keys: Mapping[str, str], rules: Json | None) -> Json:
+    """Parts of a configuration. Clients bring `rules` along: a gateway without those would give them all rights."""
+    needs_rules = rules or keys.keys() - {*OWNERS, SCRAPER} or rules_from(state.get("rules")) != Rules()
+    return {"keys": key_digests(keys), **({"rules": rules_from(rules).as_fields()} if needs_rules else {})}
 
 
 class Channel:
@@ -26,22 +43,29 @@ class Channel:
     def state(self) -> Json:
         return self._ask("GET", STATE_ROUTE, None)
 
-    def apply(self, configuration: Json) -> Json:
+    def apply(self, configuration: Json, seconds: float = _TIMEOUT[1]) -> Json:
         """Asks first, since a format 1 gateway could not refuse."""
         if unknown := beyond(self.state().get("understands", ()), configuration):
             raise InferstackError(f"The gateway does not understand {', '.join(unknown)}. Run `inferstack upgrade`.")
-        return self._ask("PUT", CONFIGURATION_ROUTE, configuration)
+        return self._ask("PUT", CONFIGURATION_ROUTE, configuration, seconds)
 
-    def give_keys(self, keys: Mapping[str, str]) -> None:
-        if self.state().get("keys") != (digests := key_digests(keys)):
-            self.apply({"keys": digests})
+    def give_keys(self, keys: Mapping[str, str], rules: Json | None = None) -> None:
+        if not has_callers(state := self.state(), keys, rules):
+            # The mark of its models stays.
+            mark = {"fingerprint": state["fingerprint"]} if state.get("fingerprint") else {}
+            self.apply(callers_for(state, keys, rules) | mark)
 
-    def _ask(self, method: str, route: str, body: Json | None) -> Json:
+    def give_models(self, models: Sequence[Json], fingerprint: str, seconds: float) -> None:
+        """Returns once each new one has answered. One that it runs already is left alone."""
+        self.apply({"models": list(models), "fingerprint": fingerprint, "make_room": True}, seconds)
+
+    def _ask(self, method: str, route: str, body: Json | None, seconds: float = _TIMEOUT[1]) -> Json:
+        timeout = _TIMEOUT[0], seconds
         with Session(self._key) as session:
             session.trust_env = not self._on_loopback
             try:
                 reply = session.request(
-                    method, self._url + route, json=body, verify=self._verify, timeout=_TIMEOUT, allow_redirects=False
+                    method, self._url + route, json=body, verify=self._verify, timeout=timeout, allow_redirects=False
                 )
             except requests.RequestException as error:
                 raise NoAnswer(error) from None
@@ -52,6 +76,7 @@ class Channel:
         if isinstance(refusal := document.get("error"), dict):
             if reply.status_code in (401, 404):
                 raise NoChannel("The gateway does not take this deployment's control key.")
-            if reply.status_code == 422:
+            # Behind a proxy that cuts silent requests, the status 200 has gone out before a slow refusal.
+            if reply.status_code in (200, 422):
                 raise InferstackError(str(refusal.get("message")))
         raise NotYet(f"status {reply.status_code}")

@@ -10,6 +10,7 @@ from pulumi.runtime.settings import get_monitor
 
 from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY, Deployment, Served
 from inferstack.errors import InferstackError, Problem, without_queries
+from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.planning.summary import summary
 from inferstack.providers import PROVIDERS
@@ -18,6 +19,7 @@ from inferstack.resources.frozen_plan import FrozenPlan, PlanRecord, has_signed_
 from inferstack.resources.identity import Identity, Run
 from inferstack.resources.keys import Keys
 from inferstack.resources.protection import sparing_compute
+from inferstack.resources.revisions import references_in
 from inferstack.settings.copies import other_stacks_with_key
 from inferstack.settings.deployed import Deployed, digests, handed_over, revealed
 from inferstack.settings.parsing import parse_settings
@@ -29,7 +31,7 @@ from inferstack.values import SecretValue
 
 
 class Endpoint(pulumi.ComponentResource):
-    """A model behind an OpenAI-compatible URL. It takes the settings of docs/settings.md, in snake case.
+    """Models behind one OpenAI-compatible URL. It takes the settings of docs/settings.md, in snake case.
 
     A target's own block is a mapping under the target's name, such as `local={"port": 8001}`.
     """
@@ -45,6 +47,9 @@ class Endpoint(pulumi.ComponentResource):
     deployment: pulumi.Output[dict[str, Any]]
     model: pulumi.Output[str]
     revision: pulumi.Output[str | None]
+    # By name: the `model` and `revision` of each other model and each adapter.
+    models: pulumi.Output[dict[str, Any] | None]
+    client_keys: pulumi.Output[dict[str, str] | None]
 
     def __init__(self, resource_name: str, *, opts: pulumi.ResourceOptions | None = None, **settings: Any) -> None:
         try:
@@ -102,18 +107,19 @@ class Endpoint(pulumi.ComponentResource):
         inside = pulumi.ResourceOptions(parent=self, depends_on=[identity])
         frozen = FrozenPlan(PROVIDERS.plan, f"{name}-plan", spec, target, sensitive, deployed is not None, inside)
         keys = _keys(spec, identity.generated_key)
-        ring = Keys(PROVIDERS.keys, f"{name}-keys", keys, inside)
+        ring = Keys(PROVIDERS.keys, f"{name}-keys", keys, spec.clients, inside)
 
         def serve(record: PlanRecord) -> Served:
             facts, choice = record.model_facts, record.chosen
-            pulumi.log.info("\n".join((summary(choice.plan), *facts.notes)), self)
+            notes = [*facts.notes, *(f"{own}: {note}" for own, it in facts.beside.items() for note in it.notes)]
+            pulumi.log.info("\n".join((summary(choice.plan, spec.name), *notes)), self)
             for warning in choice.warnings:
                 pulumi.log.warn(warning, self)
             deployment = Deployment(
                 name, record.settled(spec, target), facts, choice.plan, choice.fallbacks,
                 launches={hardware: launch.rendered for hardware, launch in record.by_hardware.items()},
                 id=identity.id,
-                keys=keys,
+                keys=keys | ring.client_keys,
                 retired_keys=ring.retired,
                 control_key=ring.control_key,
                 hf_token=pulumi.Output.secret(spec.hf_token.value) if spec.hf_token else None,
@@ -151,11 +157,14 @@ class Endpoint(pulumi.ComponentResource):
         shown = without_queries(str(spec.model))
         self.model = pulumi.Output.secret(shown) if sensitive else pulumi.Output.from_input(shown)
         self.revision = frozen.record.apply(lambda record: record.model_facts.revision)
+        self.models = frozen.record.apply(lambda record: _beside(spec, record.model_facts, sensitive))
+        client_keys: pulumi.Input[Any] = pulumi.Output.secret(ring.client_keys) if spec.clients else None
+        self.client_keys = pulumi.Output.from_input(client_keys)
         self._outputs = {
             "url": self.url, "baseUrl": self.base_url, "modelName": self.model_name, "apiKey": self.api_key,
             "reach": self.reach, "plan": self.plan, "predictUrl": self.predict_url,
             "caCertificate": self.ca_certificate, "deployment": self.deployment, "model": self.model,
-            "revision": self.revision,
+            "revision": self.revision, "models": self.models, "clientKeys": self.client_keys,
         }  # fmt: skip
         generated_key = None if spec.api_key else identity.generated_key
         kept = Deployed.inputs(
@@ -177,6 +186,15 @@ def _configured() -> tuple[Spec, bool]:
         if key not in secret and setting_of(key) in ("apikey", "previousapikey", "hftoken") and config[key]:
             pulumi.log.warn(f"{key} is in the stack file in clear. Use `pulumi config set --secret {key}`.")
     return spec, is_sensitive(secret)
+
+
+def _beside(spec: Spec, facts: ModelFacts, sensitive: bool) -> pulumi.Input[Json | None]:
+    found = {
+        name: {"model": without_queries(block[key]), "revision": facts.beside[name].revision}
+        for name, block, key in references_in(spec.to_settings())
+        if name
+    }
+    return pulumi.Output.secret(found) if found and sensitive else found or None
 
 
 def _whereabouts(spec: Spec, deployment_id: str, record: PlanRecord, option: Json, locator: Json | None) -> Json:

@@ -1,11 +1,13 @@
 """One way to run the models. Stored in the state: a new field needs a default, and any other change a new `FORMAT`."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
 from inferstack.errors import InferstackError
+from inferstack.models.facts import Task
 from inferstack.spec import Engine
 
 HOURS_PER_MONTH = 730
@@ -21,6 +23,11 @@ _LAUNCHED = (
     "hardware", "engine", "context", "concurrency", "tensor_parallel", "pipeline_parallel", "device", "device_count",
     "provider_id", "cpus", "gpu_memory_utilization",
 )  # fmt: skip
+_PUBLIC_OF_A_MODEL = (
+    "name", "task", "on_demand", "fits", "context", "concurrency", "max_context", "weights_bytes", "kv_cache_bytes",
+    "overhead_bytes", "kv_cache_tokens", "tokens_per_second", "gpu_memory_utilization",
+)  # fmt: skip
+_LAUNCHED_OF_A_MODEL = ("context", "concurrency", "tensor_parallel", "pipeline_parallel", "gpu_memory_utilization")
 
 
 class _Frozen(BaseModel):
@@ -69,6 +76,15 @@ class ModelPlan(_Frozen):
     gpu_memory_utilization: float | None = None
     # What one full-length request needs beyond a pool that the requests share.
     missing_cache_bytes: int = 0
+    # Its key in `models`. The first one has the endpoint's name, which changes without a new plan.
+    name: str | None = None
+    task: Task = "chat"
+    on_demand: bool = False
+    # Of `Plan.on_demand_bytes`, while it is loaded.
+    claim_bytes: int | None = None
+
+    def launched(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _LAUNCHED_OF_A_MODEL}
 
     @property
     def needed_bytes(self) -> int | None:
@@ -107,14 +123,21 @@ class Plan(MachinePlan, _Versioned):
     paused_usd_per_hour: float | None = None
     # Where the price comes from, or why it is unknown.
     price_basis: str | None = None
+    # Why models that each fit do not fit together.
+    shortage: str | None = None
+    # What the on-demand models that are loaded may take together.
+    on_demand_bytes: int | None = None
 
     @classmethod
     def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        if "models" in stored:
+        if "models" in stored and "engine" not in stored:
             return stored
         # The `plan` output is flat too, in camel case.
-        flat = {to_snake(name): value for name, value in stored.items()}
+        flat = _in_snake_case(stored)
         model = {name: flat.pop(name) for name in ModelPlan.model_fields if name in flat}
+        if "models" in flat:
+            each = [{"engine": model["engine"], **_in_snake_case(it)} for it in flat["models"]]
+            return {**flat, "models": each, "shortage": model["reason"] if model["fits"] is False else None}
         return {**flat, "models": [model]}
 
     @property
@@ -124,25 +147,54 @@ class Plan(MachinePlan, _Versioned):
 
     def launched(self) -> dict[str, Any]:
         """What a launch is rendered from. Prices and estimates are not in it, so a new price restarts nothing."""
-        return {name: getattr(self, name) for name in _LAUNCHED}
+        several = {"models": [model.launched() for model in self.models[1:]], "room": self.on_demand_bytes}
+        others = several if self.models[1:] else {}
+        return {name: getattr(self, name) for name in _LAUNCHED} | others
 
     def as_option(self) -> dict[str, Any]:
         """The `plan` output, and one entry of `inferstack plan --json`."""
-        return {to_camel(name): getattr(self, name) for name in _PUBLIC}
+        option = {to_camel(name): getattr(self, name) for name in _PUBLIC}
+        if self.models[1:]:
+            option["models"] = [{to_camel(it): getattr(one, it) for it in _PUBLIC_OF_A_MODEL} for one in self.models]
+        return option
+
+    @property
+    def loaded(self) -> list[ModelPlan]:
+        """The most that must be in memory at once: on-demand models make room for each other."""
+        waiting = [model for model in self.models if model.on_demand]
+        largest = sorted(waiting, key=lambda model: (model.needed_bytes is None, model.needed_bytes))[-1:]
+        return [*(model for model in self.models if not model.on_demand), *largest]
+
+    @property
+    def fits(self) -> bool | None:
+        verdicts = {model.fits for model in self.models}
+        return False if self.shortage or False in verdicts else None if None in verdicts else True
+
+    @property
+    def reason(self) -> str | None:
+        return self.shortage or next(model.reason for model in self.models if model.fits is self.fits)
+
+    @property
+    def weights_bytes(self) -> int | None:
+        return _total(model.weights_bytes for model in self.loaded)
+
+    @property
+    def kv_cache_bytes(self) -> int | None:
+        return _total(model.kv_cache_bytes for model in self.loaded)
+
+    @property
+    def overhead_bytes(self) -> int | None:
+        return _total(model.overhead_bytes for model in self.loaded)
+
+    @property
+    def needed_bytes(self) -> int | None:
+        return _total(model.needed_bytes for model in self.loaded)
 
     # The rest are the first model's.
 
     @property
     def engine(self) -> Engine:
         return self.models[0].engine
-
-    @property
-    def fits(self) -> bool | None:
-        return self.models[0].fits
-
-    @property
-    def reason(self) -> str | None:
-        return self.models[0].reason
 
     @property
     def context(self) -> int:
@@ -165,22 +217,6 @@ class Plan(MachinePlan, _Versioned):
         return self.models[0].pipeline_parallel
 
     @property
-    def weights_bytes(self) -> int | None:
-        return self.models[0].weights_bytes
-
-    @property
-    def kv_cache_bytes(self) -> int | None:
-        return self.models[0].kv_cache_bytes
-
-    @property
-    def overhead_bytes(self) -> int | None:
-        return self.models[0].overhead_bytes
-
-    @property
-    def needed_bytes(self) -> int | None:
-        return self.models[0].needed_bytes
-
-    @property
     def kv_cache_tokens(self) -> int | None:
         return self.models[0].kv_cache_tokens
 
@@ -199,6 +235,15 @@ class Plan(MachinePlan, _Versioned):
     @property
     def missing_cache_bytes(self) -> int:
         return self.models[0].missing_cache_bytes
+
+
+def _total(sizes: Iterable[int | None]) -> int | None:
+    listed = list(sizes)
+    return None if None in listed else sum(filter(None, listed))
+
+
+def _in_snake_case(values: dict[str, Any]) -> dict[str, Any]:
+    return {to_snake(name): value for name, value in values.items()}
 
 
 class Choice(_Versioned):

@@ -1,15 +1,17 @@
-"""The one answer to "has it answered?": a real completion with the key, and a refusal without it."""
+"""The one answer to "has it answered?": a real reply of each model with the key, and a refusal without it."""
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import requests
 from urllib3.exceptions import InsecureRequestWarning
 
 from inferstack.errors import InferstackError
+from inferstack.records import Record
 from inferstack.web import Bearer, Session, json_of
 
 # A front that serves a domain names its machine, since the domain may still lead to the one before.
@@ -17,8 +19,23 @@ MACHINE_HEADER = "Inferstack-Machine"
 LISTING = ("GET", "/v1/models")
 _CLOSED_ROUTES = (LISTING, ("POST", "/invocations"), ("POST", "/tokenize"), ("GET", "/metrics"))
 _TIMEOUT = (5, 60)
+# A request to an on-demand model waits while it loads.
+_TIMEOUT_TO_LOAD = (5, 900)
+# For each task but chat: the route, the request, and the field that holds the answer.
+_QUESTIONS: dict[str, tuple[str, dict[str, object], str]] = {
+    "embed": ("/v1/embeddings", {"input": "Hello"}, "data"),
+    "rerank": ("/v1/rerank", {"query": "Hello", "documents": ["Hello"]}, "results"),
+}
 
-_Ask = Callable[[str, str, str | None, object], requests.Response]
+_Ask = Callable[..., requests.Response]
+
+
+class Proof(Record):
+    """A model or an adapter that must answer."""
+
+    name: str
+    task: str = "chat"
+    on_demand: bool = False
 
 
 class NotYet(Exception):
@@ -58,12 +75,22 @@ def trusting(ca_certificate: str | None) -> Iterator[str | bool]:
 @dataclass(frozen=True)
 class Probe:
     model_name: str
-    # All of these must work. Without any, the endpoint has no key.
+    # All of these must work, and the first asks the models. Without any, the endpoint has no key.
     keys: Sequence[str] = field(default=(), repr=False)
     # Keys that it had before, none of which may work.
     retired: Sequence[str] = field(default=(), repr=False)
     machine_name: str | None = None
     closed_routes: Sequence[tuple[str, str]] = _CLOSED_ROUTES
+    # Empty where `model_name` is all that it serves, for chat.
+    proofs: Sequence[Proof] = ()
+    # Without it, an on-demand model need only be listed: a look at a sound endpoint must unload nothing.
+    loads: bool = False
+    # By machine. Asking one again after another has failed would make them swap for ever.
+    _loaded: set[tuple[str | None, str]] = field(default_factory=set, repr=False, compare=False)
+
+    def sparing(self, names: Iterable[str]) -> "Probe":
+        """These on-demand models have answered before, as they are now."""
+        return replace(self, _loaded={(self.machine_name, name) for name in names})
 
     def prove(self, url: str, ca_certificate: str | None = None) -> None:
         """Raises `NotYet` or `Exposed`."""
@@ -78,11 +105,11 @@ class Probe:
             self._prove(session, url, verify=False)
 
     def _prove(self, session: requests.Session, url: str, verify: str | bool) -> None:
-        def ask(method: str, route: str, key: str | None, body: object) -> requests.Response:
+        def ask(method: str, route: str, key: str | None, body: object, loads: bool = False) -> requests.Response:
             try:
                 return session.request(
                     method, url + route, json=body, auth=Bearer(key),
-                    verify=verify, timeout=_TIMEOUT, allow_redirects=False,
+                    verify=verify, timeout=_TIMEOUT_TO_LOAD if loads else _TIMEOUT, allow_redirects=False,
                 )  # fmt: skip
             except requests.RequestException as error:
                 raise NoAnswer(error) from None
@@ -95,7 +122,7 @@ class Probe:
             for key in set(self.retired) - set(self.keys):
                 if ask(*LISTING, key, None).status_code not in (401, 403):
                     raise NotYet("the old key still works")
-        self._complete(ask)
+        self._ask_each(ask)
 
     def _check_listing(self, reply: requests.Response) -> None:
         body = json_of(reply)
@@ -106,13 +133,36 @@ class Probe:
         if reply.status_code != 200 or "data" not in (body or {}):
             raise NotYet(f"status {reply.status_code}")
 
-    def _complete(self, ask: _Ask) -> None:
-        key, body = next(iter(self.keys), None), {"model": self.model_name, "max_tokens": 2}
-        reply = ask("POST", "/v1/chat/completions", key, {**body, "messages": [{"role": "user", "content": "Hello"}]})
+    def _ask_each(self, ask: _Ask) -> None:
+        key = next(iter(self.keys), None)
+        if any(proof.on_demand for proof in self.proofs):
+            listed = [it.get("id") for it in (json_of(ask(*LISTING, key, None)) or {}).get("data", ())]
+            if missing := [proof.name for proof in self.proofs if proof.name not in listed]:
+                raise NotYet(f"it does not list {missing[0]}")
+        for proof in self.proofs or [Proof(name=self.model_name)]:
+            if proof.on_demand and (not self.loads or (self.machine_name, proof.name) in self._loaded):
+                continue
+            reply, lacking = _answer(partial(ask, "POST", key=key, loads=proof.on_demand), proof)
+            if lacking:
+                whose = f" from {proof.name}" if self.proofs else ""
+                raise (Busy if reply.status_code == 429 else NotYet)(
+                    f"status {reply.status_code} and no {lacking}{whose}"
+                )
+            self._loaded.add((self.machine_name, proof.name))
+
+
+def _answer(post: _Ask, proof: Proof) -> tuple[requests.Response, str | None]:
+    """The reply, and what it lacks."""
+    if proof.task in _QUESTIONS:
+        route, body, answer = _QUESTIONS[proof.task]
+        reply = post(route, body={"model": proof.name, **body})
+    else:
+        body, answer = {"model": proof.name, "max_tokens": 2}, "choices"
+        reply = post("/v1/chat/completions", body={**body, "messages": [{"role": "user", "content": "Hello"}]})
         if reply.status_code == 400:  # a base model has no chat template
-            reply = ask("POST", "/v1/completions", key, {**body, "prompt": "Hello,"})
-        if reply.status_code != 200 or not (json_of(reply) or {}).get("choices"):
-            raise (Busy if reply.status_code == 429 else NotYet)(f"status {reply.status_code} and no completion")
+            reply = post("/v1/completions", body={**body, "prompt": "Hello,"})
+    answered = reply.status_code == 200 and (json_of(reply) or {}).get(answer)
+    return reply, None if answered else "completion" if answer == "choices" else answer
 
 
 def _check_closed(route: str, reply: requests.Response) -> None:

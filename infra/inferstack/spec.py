@@ -1,14 +1,15 @@
 """The settings that all targets share."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from inferstack.errors import Mistake
+from inferstack.models.facts import Task
 from inferstack.models.reference import ModelReference, parse_reference
+from inferstack.served import Aliases, Clients, EndpointName, ModelName, Origins, Template
 from inferstack.values import (
     Amount,
     Arguments,
@@ -23,9 +24,10 @@ from inferstack.values import (
     NoEffect,
     Secret,
     Settings,
-    Text,
     Tokens,
+    folded,
     one_of,
+    parse_rate,
     whole_number,
 )
 
@@ -34,21 +36,43 @@ Reach = Literal["loopback", "cluster", "public"]
 Block = TypeVar("Block", bound=Settings)
 
 
-def _endpoint_name(name: str) -> str:
-    # The name stands in URL paths and in the engines' comma-separated alias lists.
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
-        raise Mistake(
-            "cannot name an endpoint",
-            "Use up to 63 letters, digits, dots, hyphens and underscores, starting with a letter or digit",
-        )
-    return name
-
-
 def _without_auto(names: tuple[str, ...]) -> tuple[str, ...]:
     chosen = tuple(name for name in names if name.lower() != "auto")
     if chosen and len(chosen) < len(names):
         raise Mistake("mixes auto with names", "Use auto alone, or list only names")
     return chosen
+
+
+def _task(value: object) -> str:
+    usual = {"embedding": "embed", "embeddings": "embed", "reranker": "rerank", "reranking": "rerank"}
+    return usual.get(folded(str(value))) or one_of("chat", "embed", "rerank")(value)
+
+
+def _reference_or_block(value: object) -> object:
+    return value if isinstance(value, Mapping | Settings) else {"model": value}
+
+
+Reference = Annotated[ModelReference, PlainValidator(parse_reference), PlainSerializer(str)]
+Concurrency = Annotated[int, BeforeValidator(whole_number(1, 1024))]
+
+
+class ModelBlock(Settings):
+    """One entry of `models`. For the first model, the same keys stand at the top."""
+
+    model: ForPlanAndEngine[Reference]
+    context: ForPlan[Tokens | None] = None
+    concurrency: ForPlan[Concurrency | None] = None
+    task: ForPlanAndEngine[Annotated[Task, BeforeValidator(_task)] | None] = None
+    adapters: ForPlanAndEngine[dict[ModelName, Reference]] = Field(default_factory=dict)
+    aliases: ForEngine[Aliases] = ()
+    chat_template: ForEngine[Template | None] = None
+    on_demand: ForPlanAndEngine[Flag] = False
+    engine_args: ForPlanAndEngine[Arguments] = ()
+
+
+class ClientLimits(Settings):
+    concurrency: ForGateway[Concurrency | None] = None
+    tokens_per_minute: ForGateway[Annotated[int, BeforeValidator(parse_rate)] | None] = None
 
 
 @dataclass(frozen=True)
@@ -62,19 +86,26 @@ class ModelSettings:
     concurrency: int | None
     engine_args: tuple[str, ...]
     engine_env: Mapping[str, str]
+    task: Task | None = None
+    adapters: Mapping[str, ModelReference] = field(default_factory=dict)
+    aliases: tuple[str, ...] = ()
+    chat_template: str | None = None
+    on_demand: bool = False
+    # What its settings' keys start with.
+    prefix: str = ""
 
 
-class Spec(Settings):
+class Spec(ModelBlock):
     """A whole, valid set of settings. `settings.parsing.parse_settings` makes one."""
 
     target: ForPlanAndEngine[str]
-    model: ForPlanAndEngine[Annotated[ModelReference, PlainValidator(parse_reference), PlainSerializer(str)]]
-    name: ForEngine[Annotated[Text, AfterValidator(_endpoint_name)]]
+    name: ForEngine[EndpointName]
+    other_models: ForPlanAndEngine[dict[ModelName, Annotated[ModelBlock, BeforeValidator(_reference_or_block)]]] = (
+        Field(default_factory=dict, alias="models")
+    )
     engine: ForPlanAndEngine[Annotated[Engine, BeforeValidator(one_of("llama.cpp", "vllm"))] | None] = None
     # Empty means `auto`.
     hardware: ForPlan[Annotated[Names, AfterValidator(_without_auto)]] = ()
-    context: ForPlan[Tokens | None] = None
-    concurrency: ForPlan[Annotated[int, BeforeValidator(whole_number(1, 1024))] | None] = None
     min_replicas: ForEngine[Annotated[int, BeforeValidator(whole_number(0, 1000))]] = 1
     max_replicas: ForPlanAndEngine[Annotated[int, BeforeValidator(whole_number(1, 1000))]] = 1
     paused: NoEffect[Flag] = False
@@ -83,16 +114,30 @@ class Spec(Settings):
     previous_api_key: ForGateway[Secret | None] = None
     hf_token: NoEffect[Secret | None] = None
     auth: ForGateway[Flag] = True
-    engine_args: ForPlanAndEngine[Arguments] = ()
+    clients: ForGateway[Clients] = ()
+    client_limits: ForGateway[dict[str, ClientLimits]] = Field(default_factory=dict)
+    # Empty means any.
+    cors_origins: ForGateway[Origins] = ()
     engine_env: ForPlanAndEngine[Environment] = Field(default_factory=dict)
     fit_check: ForPlan[Annotated[Literal["error", "warn"], BeforeValidator(one_of("error", "warn"))]] = "error"
     block: Settings = Field(default_factory=Settings, exclude=True)
 
     @property
     def models(self) -> tuple[ModelSettings, ...]:
-        """The top-level keys describe the first."""
-        first = ModelSettings(self.name, self.model, self.context, self.concurrency, self.engine_args, self.engine_env)
-        return (first,)
+        """The top-level keys describe the first. The others follow by name, whatever order they were typed in."""
+        others = ((name, block, f"models.{name}.") for name, block in sorted(self.other_models.items()))
+        return tuple(
+            ModelSettings(
+                name, it.model, it.context, it.concurrency, it.engine_args, self.engine_env, it.task,
+                dict(sorted(it.adapters.items())), it.aliases, it.chat_template, it.on_demand, prefix,
+            )
+            for name, it, prefix in ((self.name, self, ""), *others)
+        )  # fmt: skip
+
+    @property
+    def has_callers(self) -> bool:
+        """Whether it needs a gateway that knows of clients and origins."""
+        return bool(self.clients or self.cors_origins)
 
     def block_as(self, kind: type[Block]) -> Block:
         """The target's own block."""

@@ -33,6 +33,9 @@ class Mocks(pulumi.runtime.Mocks):
                 return "plan", _planned({key: rpc.unwrap_rpc_secret(value) for key, value in args.inputs.items()})
             case "inferstack:Identity":
                 return _DEPLOYMENT_ID, {"generatedKey": self.api_key}
+            case "inferstack:Keys":
+                keys = {name: f"{self.api_key}-{name}" for name in args.inputs.get("clients", ())}
+                return "keys", {**args.inputs, "clientKeys": keys}
         return f"{args.name}-id", dict(args.inputs)
 
     def call(self, args: pulumi.runtime.MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:

@@ -59,8 +59,16 @@ class Settings(BaseModel):
 
     def given(self, effect: Effect | None = None) -> dict[str, Any]:
         """Plain values that differ from the defaults, with secrets masked. With `effect`, those that have any of it."""
-        names = {name for name, own in self.effects().items() if effect is None or own & effect}
-        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=names)
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=self._having(effect))
+
+    def _having(self, effect: Effect | None) -> dict[str, Any]:
+        """In a map of blocks, each key has its own effect."""
+        found: dict[str, Any] = {}
+        for name, own in self.effects().items():
+            if effect is None or own & effect:
+                entries = value.items() if isinstance(value := getattr(self, name), dict) else ()
+                found[name] = {key: it._having(effect) for key, it in entries if isinstance(it, Settings)} or True
+        return found
 
 
 @dataclass(frozen=True)
@@ -129,6 +137,12 @@ def parse_tokens(value: object) -> int:
         return whole_number(64, 2**24)(value)
     except Mistake as mistake:
         raise Mistake(mistake.reason, f"Use 64 to {2**24} tokens, such as 4096 or 8k") from None
+
+
+def parse_rate(value: object) -> int:
+    """Of tokens. As in the vendors' rate limits, `k` is a thousand."""
+    scaled = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)\s*([km])", str(value).strip().lower())
+    return whole_number(1, 10**9)(round(float(scaled[1]) * (10**3 if scaled[2] == "k" else 10**6)) if scaled else value)
 
 
 def parse_amount(value: object) -> float:

@@ -60,7 +60,7 @@ def left(files):
 
 def deploy(files):
     launch = LaunchSpec("m", "llama.cpp", (str(files["engine"]),), 1, 1, model_path=str(files["converted"]))
-    note_use(ServerRecord(deployment_id="d" * 10, launch="{}", facts=""), launch, [files["safetensors"]])
+    note_use(ServerRecord(deployment_id="d" * 10, launch=launch.to_json(), facts=""), [launch], [files["safetensors"]])
 
 
 def test_each_entry_is_listed_with_its_size_its_last_use_and_its_server(files):

@@ -33,7 +33,7 @@ def test_each_plans_renders_and_has_its_row_in_the_docs(monkeypatch, target, mod
     facts = read_facts(spec, None)
     plan = choose(spec, facts).plan
     request = find_target(target).render(Draft(spec, facts, plan))
-    words = launched(find_target(target).variables_in(request))["command"]
+    words = launched(find_target(target).cloud().variables_in(request))["command"]
     if target == "runpod":
         gpus, disk = request["pod"]["gpu"]["count"], request["pod"]["disk"]
     else:

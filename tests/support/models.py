@@ -1,13 +1,24 @@
-"""The one small chat model that the tests run."""
+"""The small models that the tests run."""
 
+import json
+import random
+import struct
+import tempfile
+from pathlib import Path
+
+from inferstack.engines.launch import download_of
+from inferstack.models.lookup import facts_of
+from inferstack.models.reference import HubModel
 from inferstack.paths import cache_dir
 from inferstack.toolchain.conversion_inputs import former_stem
-from inferstack.toolchain.converter import converted_model
+from inferstack.toolchain.converter import converted_adapter, converted_model, converted_projector
 from inferstack_serving.launch import Download, RemoteFile
 from inferstack_serving.weights import fetch
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _WEIGHTS = RemoteFile(
     "model.safetensors", 269_060_552, "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"
 )
@@ -37,3 +48,49 @@ def leave_for_format_one(gguf):
     name = former_stem(small_safetensors()).name
     if not (path := gguf.with_name(f"{name}-Q4_K_M.gguf")).exists():
         path.hardlink_to(gguf)
+
+
+def hub_checkpoint(repo):
+    """The folder, with the files that a deployment of it downloads."""
+    return fetch(download_of(facts_of(HubModel(repo), None, False)), cache_dir() / "models", None, print).parent
+
+
+def small_embedder():
+    return converted_model(hub_checkpoint(EMBEDDER), "F16", print)
+
+
+def small_reranker():
+    return converted_model(hub_checkpoint(RERANKER), "F16", print)
+
+
+def small_vision():
+    """The model and its projector."""
+    folder = hub_checkpoint(VISION)
+    return converted_model(folder, None, print), converted_projector(folder, print)
+
+
+def write_adapter(folder):
+    """A PEFT LoRA of the small chat model, whose random matrices garble its replies."""
+    generator, table, data = random.Random(0), {}, b""
+    for half, shape in (("A", [8, 576]), ("B", [576, 8])):
+        values = struct.pack(f"<{8 * 576}f", *(generator.gauss(0, 0.3) for _ in range(8 * 576)))
+        name = f"base_model.model.model.layers.2.self_attn.o_proj.lora_{half}.weight"
+        table[name] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
+        data += values
+    config = {
+        "peft_type": "LORA",
+        "base_model_name_or_path": REPO,
+        "r": 8,
+        "lora_alpha": 64,
+        "target_modules": ["o_proj"],
+    }
+    header = json.dumps(table).encode()
+    folder.mkdir(exist_ok=True)
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    (folder / "adapter_model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + data)
+    return folder
+
+
+def small_adapter():
+    with tempfile.TemporaryDirectory() as folder:
+        return converted_adapter(write_adapter(Path(folder, "garble")), small_safetensors(), print)

@@ -17,6 +17,7 @@ from inferstack.planning.choice import Candidates
 from inferstack.planning.machines import find_machine
 from inferstack.planning.offer import Supply
 from inferstack.planning.ranking import rank
+from inferstack.planning.suitability import Unsuitable
 from inferstack.planning.workload import WrongFormat
 from inferstack.settings.parsing import parse_settings
 from inferstack.spec import Spec
@@ -49,7 +50,7 @@ def compare(settings: Mapping[str, object]) -> Comparison:
     specs = _specs(settings)
     facts = _facts(specs)
     plans: list[Plan] = []
-    notes, refused = list(facts.notes), {}
+    notes, refused, unsuitable = list(facts.notes), {}, {}
     for spec in specs:
         offer = offer_of(find_target(spec.target), spec)
         try:
@@ -57,11 +58,15 @@ def compare(settings: Mapping[str, object]) -> Comparison:
         except WrongFormat as error:
             refused[spec.target] = error
             continue
+        except Unsuitable as error:
+            unsuitable[spec.target] = error
+            continue
         shown = candidates.sized if settings.get("target") or spec.hardware else candidates.sized[:1]
         plans += map(candidates.plan_of, shown)
         notes += candidates.warnings
     if not plans:
-        raise next(iter(refused.values()))
+        raise next(iter((*unsuitable.values(), *refused.values())))
+    notes += [f"Left out: {target}. {error}" for target, error in unsuitable.items()]
     if refused:
         other = "safetensors" if facts.format == "gguf" else "GGUF"
         notes.append(

@@ -39,6 +39,7 @@ def _described(facts: ModelFacts) -> str:
     shape, parameters = facts.shape, facts.shape and facts.shape.parameters
     parts = (
         facts.architecture,
+        {"embed": "embeddings", "rerank": "reranker"}.get(facts.task, facts.vision and "reads images"),
         parameters and (f"{parameters / 1e9:.1f}B" if parameters > 1e9 else f"{parameters / 1e6:.0f}M"),
         shape and shape.experts and f"{shape.active_experts} of {shape.experts} experts",
         f"{facts.format} {facts.quantization or ''}".strip(),
@@ -73,6 +74,7 @@ def _as_wanted(plan: Plan) -> Plan:
 
 def _cells(plan: Plan, glyphs: str, bar_width: int) -> dict[str, Text]:
     price, more = known_price(plan), "+" if plan.usd_per_hour is None else ""
+    chats = plan.models[0].task == "chat"
     speed = plan.tokens_per_second if plan.fits is not False else None
     return {
         "Target": Text(plan.target),
@@ -83,7 +85,7 @@ def _cells(plan: Plan, glyphs: str, bar_width: int) -> dict[str, Text]:
         "GiB": Text(f"{_gib(plan.needed_bytes)}/{_gib(plan.available_bytes)}"),
         "Context": Text(str(plan.context)),
         "At once": Text(str(plan.concurrency)),
-        "Tok/s": Text(f"~{speed_text(speed)}" if speed else "-" if plan.fits is False else "?"),
+        "Tok/s": Text(f"~{speed_text(speed)}" if speed else "-" if plan.fits is False or not chats else "?"),
         "$/hour": Text("?" if price is None else f"{usd_text(price)[1:]}{more}" if price else "free"),
         "$/month": Text("?" if price is None else f"{price * HOURS_PER_MONTH:,.0f}{more}" if price else "free"),
     }

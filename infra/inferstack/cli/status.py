@@ -66,9 +66,13 @@ def _print_entries(entries: list[dict[str, Any]]) -> None:
     )
     print_table(("Stack", "State", "Hardware", "Replicas", "$/hour", "URL"), rows)
     for name, it in zip(names, entries, strict=True):
-        model = it["model"] and f"model {it['model']}" + (f", revision {it['revision']}" if it["revision"] else "")
+        models = [
+            f"{label} {one['model']}" + (f", revision {one['revision']}" if one["revision"] else "")
+            for label, one in (("model", it), *((f"{own} is", one) for own, one in it["models"].items()))
+            if one["model"]
+        ]
         outdated = it["outdated"] and f"its launch is outdated. `inferstack upgrade -s {it['stack']}` renders it anew."
-        for line in filter(None, (model, it["reason"], it["note"], outdated)):
+        for line in filter(None, (*models, it["reason"], it["note"], outdated)):
             typer.echo(printable(f"{name}: {line}"))
 
 

@@ -4,9 +4,8 @@ from inferstack.cluster.client import Cluster
 from inferstack.cluster.forward import forwarded
 from inferstack.cluster.names import Manifest
 from inferstack.cluster.waiting import Failed, Keying, Waiting
-from inferstack.control import Channel, NoChannel
+from inferstack.control import Channel, NoChannel, has_callers
 from inferstack.probe import Exposed, NotYet, Probe
-from inferstack_serving.keys import key_digests
 
 
 def silence_in(cluster: Cluster, pod: Manifest, scheme: str, port: int, probe: Probe) -> Waiting | Failed | None:
@@ -28,8 +27,8 @@ def other_keys_in(cluster: Cluster, pod: Manifest, port: int, keying: Keying, me
         channel = Channel(f"http://127.0.0.1:{local}", keying.control_key, on_loopback=True)
         try:
             if mend:
-                channel.give_keys(keying.keys)
-            elif channel.state()["keys"] != key_digests(keying.keys):
+                channel.give_keys(keying.keys, keying.rules)
+            elif not has_callers(channel.state(), keying.keys, keying.rules):
                 return Waiting(waiting_for)
         except (NotYet, NoChannel) as answer:
             return Waiting(f"{waiting_for} ({str(answer).rstrip('.')})")

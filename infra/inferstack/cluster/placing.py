@@ -15,7 +15,11 @@ from inferstack.cluster.probe_pod import Trial
 from inferstack.cluster.readiness import ReadinessInputs
 from inferstack.cluster.waiting import Watch
 from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY, Deployment
+from inferstack.contract.serving import proofs_of, rules_of
+from inferstack.control import rules_from
+from inferstack_serving.keys import key_digest, key_digests
 from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE
+from inferstack_serving.orders import access_text
 
 _SECONDS_TO_STOP = 600
 
@@ -69,10 +73,13 @@ class Placer:
         role: str = "ready",
     ) -> Readiness:
         """It answers for every object that has been placed so far."""
-        secrets = {"keys": pulumi.Output.secret(dict(keys)), "retired_keys": self.deployment.retired_keys}
-        secrets |= {"control_key": self.deployment.control_key} if has_channel else {}
+        given: dict[str, Any] = {"keys": pulumi.Output.secret(dict(keys)), "retired_keys": self.deployment.retired_keys}
+        given |= {"control_key": self.deployment.control_key} if has_channel else {}
+        spec = self.deployment.spec
+        served = {"rules": rules_of(spec), "proofs": proofs_of(spec, self.deployment.plan)}
+        given |= {name: value for name, value in served.items() if value}
         return self._readiness(
-            role, seconds, **_awaiting(workload, watch), **secrets, options=options, objects=self._declared()
+            role, seconds, **_awaiting(workload, watch), **given, options=options, objects=self._declared()
         )
 
     def tried_inside(
@@ -124,12 +131,19 @@ def _awaiting(workload: Placed, watch: type[Watch]) -> dict[str, Any]:
 def key_variables(deployment: Deployment) -> dict[str, pulumi.Output[str]]:
     """As the gateway reads them from a Secret."""
     variables = {API_KEY: API_KEY_VARIABLE, PREVIOUS_API_KEY: PREVIOUS_API_KEY_VARIABLE}
-    return {variables[name]: key for name, key in deployment.keys.items()}
+    return {variables[name]: key for name, key in deployment.keys.items() if name in variables}
+
+
+def access_of(deployment: Deployment, has_channel: bool) -> pulumi.Output[str]:
+    """The keys' digests and the callers' rules, as the gateway reads them from a Secret."""
+    rules = rules_from(rules_of(deployment.spec))
+    text: pulumi.Output[str] = pulumi.Output.all(dict(deployment.keys), deployment.control_key).apply(
+        lambda it: access_text(key_digests(it[0]), key_digest(it[1]) if has_channel else None, rules)
+    )
+    return pulumi.Output.secret(text)
 
 
 def token_needs(deployment: Deployment) -> list[str]:
-    if deployment.facts.gated and deployment.hf_token is None:
-        return [
-            f"hfToken: is needed, since {deployment.facts.repo} is gated. Set it with `pulumi config set --secret`."
-        ]
+    if (gated := deployment.facts.gated_repo) and deployment.hf_token is None:
+        return [f"hfToken: is needed, since {gated} is gated. Set it with `pulumi config set --secret`."]
     return []

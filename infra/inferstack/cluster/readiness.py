@@ -22,7 +22,7 @@ from inferstack.cluster.target import ClusterTarget
 from inferstack.cluster.waiting import Keying, Ready, Verdict, Waiting, Watch, wait
 from inferstack.contract.account import is_trusted
 from inferstack.contract.deployment import API_KEY
-from inferstack.probe import Probe
+from inferstack.probe import Probe, Proof
 from inferstack.records import FORMAT, Json, Record
 from inferstack.resources import this_run
 from inferstack.resources.dynamic import Properties, has_unknown
@@ -40,6 +40,8 @@ class ReadinessInputs(Whereabouts):
     model_name: str
     keys: dict[str, str] = Field(default_factory=dict, repr=False)
     retired_keys: list[str] = Field(default_factory=list, repr=False)
+    rules: Json | None = None
+    proofs: list[Proof] = Field(default_factory=list)
     hf_token: str | None = Field(default=None, repr=False)
     # Set where the pods' gateways have a control channel.
     control_key: str | None = Field(default=None, repr=False)
@@ -97,8 +99,8 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(f"{props['namespace']}/{props['name']}", self._converged(props))
 
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._converged(news))
+    def update(self, _id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self._converged(news, ReadinessState.read(olds)))
 
     def delete(self, _id: str, props: Properties) -> None:
         """It goes before the objects, which Pulumi's provider would not find in another cluster, and so forget."""
@@ -128,25 +130,28 @@ class ReadinessLifecycle(dynamic.ResourceProvider):
             return monitor.differences() if (monitor := _monitor(watch, new)) else []
         return [f"{new.name} is waiting for {verdict.reason}" if isinstance(verdict, Waiting) else verdict.reason]
 
-    def _converged(self, props: Properties) -> Properties:
+    def _converged(self, props: Properties, old: ReadinessState | None = None) -> Properties:
         new = ReadinessInputs.read(props)
+        # On-demand models that have answered in this workload are not made to swap for a new key.
+        loads = old is None or old.awaited != new.awaited
         cluster = new.cluster()
         this_run.declared.add(_place(new))
         versions = restore(cluster, new.objects or ())
         # While they serve, the old pods may need what is no longer declared.
         if new.watch is None:
             _remove_strays(cluster, new)
-        watch = self._watch(cluster, new, may_wake=True)
+        watch = self._watch(cluster, new, may_wake=True, loads=loads)
         found = wait(watch, new.timeout_seconds, lambda line: print(_masked(new, line), flush=True))
         _remove_strays(cluster, new)
         if (monitor := _monitor(watch, new)) and (obstacle := monitor.converge()):
             pulumi.log.warn(_masked(new, f"The ServiceMonitor for Prometheus was not made or updated. {obstacle}"))
         return _whereabouts(new) | ReadinessState(awaited=new.awaited, found=found, versions=versions).stored()
 
-    def _watch(self, cluster: Cluster, new: ReadinessInputs, may_wake: bool) -> Watch:
+    def _watch(self, cluster: Cluster, new: ReadinessInputs, may_wake: bool, loads: bool = False) -> Watch:
         kinds = {kind.__name__: kind for kind in self._targets[new.target].watches()}
-        probe = Probe(new.model_name, list(new.keys.values()), new.retired_keys)
-        keying = Keying(new.control_key, new.keys) if new.control_key else None
+        keys = [new.keys[name] for name in sorted(new.keys, key=lambda name: name != API_KEY)]
+        probe = Probe(new.model_name, keys, new.retired_keys, proofs=new.proofs, loads=loads)
+        keying = Keying(new.control_key, new.keys, new.rules) if new.control_key else None
         return (kinds[new.watch] if new.watch else PausedWatch)(
             cluster, new.namespace, new.name, new.options, probe, may_wake, keying
         )

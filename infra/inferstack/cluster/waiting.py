@@ -52,6 +52,7 @@ class Keying:
 
     control_key: str = field(repr=False)
     keys: Mapping[str, str] = field(repr=False)
+    rules: dict[str, Any] | None = None
 
 
 class Watch(ABC):

@@ -61,6 +61,14 @@ class ReadsStorage:
     readable: ClassVar[tuple[type[LocalModel | StoredModel], ...]]
 
 
+class HasGateway:
+    """Our gateway stands in front, so it honours `aliases`, `chatTemplate`, `clients` and `corsOrigins`."""
+
+
+class ServesSeveral(HasGateway):
+    """Honours `models`, `adapters` and `onDemand` too, and serves every task."""
+
+
 class Converts:
     """Turns a model's files into the format that its engine loads."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from inferstack.contract.target import Planned
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
+from inferstack.plan import Plan
 from inferstack.spec import Spec
 from inferstack.values import Effect, Settings
 
@@ -45,5 +46,10 @@ def relaunches(old: Planned, new: Planned, but: Collection[str] = ()) -> bool:
         names = (name for name, effect in settings.effects().items() if effect & Effect.ENGINE and name != "engine")
         return {name: getattr(settings, name) for name in names if name not in but}
 
-    before, after = ((rendered(it.spec), rendered(it.spec.block), it.plan.launched()) for it in (old, new))
+    def launched(plan: Plan) -> object:
+        return (
+            plan.model_copy(update={"models": plan.models[:1]}).launched() if "other_models" in but else plan.launched()
+        )
+
+    before, after = ((rendered(it.spec), rendered(it.spec.block), launched(it.plan)) for it in (old, new))
     return before != after

@@ -51,7 +51,7 @@ class Deployment:
     launches: Mapping[str, Json]
     # Ten hex digits that mark all that this deployment makes. Unknown at the first preview.
     id: pulumi.Output[str]
-    # Secrets, by name, with the `apiKey` output's first. Empty when `auth` is false.
+    # Secrets, by name: the `apiKey` output's first, and the clients' last. Empty when `auth` is false.
     keys: Mapping[str, pulumi.Output[str]]
     # Secret: keys that it had before, or that an interrupted run may have given it.
     retired_keys: pulumi.Input[Sequence[str]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inferstack.models.facts import ModelFacts, ModelFile
-from inferstack.models.reference import LocalModel
+from inferstack.models.reference import LocalModel, ModelReference
 from inferstack.models.selection import gguf_models, safetensors_sets
 from inferstack.plan import Plan
 from inferstack.records import Json
@@ -39,17 +39,30 @@ class FormerResources:
 
 
 def model_stamp(spec: Spec) -> str:
+    """The first model's."""
+    return stamp_of(spec, spec.model)
+
+
+def other_stamps(spec: Spec) -> dict[str, str]:
+    """Of the other models and of all adapters, by the name that clients ask for."""
+    stamps = {model.name: stamp_of(spec, model.reference) for model in spec.models[1:]}
+    for model in spec.models:
+        stamps |= {name: f"{stamp_of(spec, it)}, an adapter" for name, it in model.adapters.items()}
+    return stamps
+
+
+def stamp_of(spec: Spec, reference: ModelReference) -> str:
     """Changes when the facts must be read again. A file on disk can change under the same name."""
-    stamp = f"{spec.model} for {spec.engine or spec.target}"
-    if not isinstance(spec.model, LocalModel):
+    stamp = f"{reference} for {spec.engine or spec.target}"
+    if not isinstance(reference, LocalModel):
         return stamp
     try:
-        files = _weight_files(spec.model.path)
+        files = _weight_files(reference.path)
         changed = max((file.stat().st_mtime_ns for file in files), default=0)
         stamp = f"{stamp}, {sum(file.stat().st_size for file in files)} bytes at {changed}"
         # States hold stamps without this part, which stay true until one of those files changes.
-        if _is_converted(spec.model.path) and not is_as_formerly_converted(spec.model.path):
-            return f"{stamp}, with {support_key(spec.model.path)[:16]}"
+        if _is_converted(reference.path) and not is_as_formerly_converted(reference.path):
+            return f"{stamp}, with {support_key(reference.path)[:16]}"
         return stamp
     except OSError:
         return f"{stamp}, unreadable"

@@ -3,20 +3,57 @@
 from collections.abc import Sequence
 from functools import partial
 
-from inferstack.contract.abilities import Converts, QuotesPrices
+from inferstack.contract.abilities import Converts, QuotesPrices, ServesSeveral
 from inferstack.contract.target import Target
 from inferstack.engines import reads_only_gguf
+from inferstack.models.adapters import adapter_in
 from inferstack.models.facts import ModelFacts
-from inferstack.models.lookup import facts_of
+from inferstack.models.lookup import configuration_for, facts_of
+from inferstack.models.naming import about
 from inferstack.plan import Choice
 from inferstack.planning.choice import choose
 from inferstack.planning.offer import Offer
 from inferstack.spec import Engine, ModelSettings, Spec
 
 
+def read_all(target: Target, spec: Spec, token: str | None) -> ModelFacts:
+    """The first model's, with the others' in them. Raises `InferstackError`."""
+    first, *others = spec.models
+    facts = read_facts(target, spec, first, token)
+    return facts.model_copy(update={"others": {it.name: read_facts(target, spec, it, token) for it in others}})
+
+
 def read_facts(target: Target, spec: Spec, model: ModelSettings, token: str | None) -> ModelFacts:
     """Raises `InferstackError`. Without `token`, the hub's own variable or saved login is used."""
-    return facts_of(model.reference, token, prefer_gguf=reads_only_gguf(allowed_engines(target, spec)))
+    facts = read_model(target, spec, model, token)
+    adapters = {
+        name: convertible(target, model, facts, name, read_adapter(target, model, facts, name, token), token)
+        for name in model.adapters
+    }
+    return facts.model_copy(update={"adapters": adapters})
+
+
+def read_model(target: Target, spec: Spec, model: ModelSettings, token: str | None) -> ModelFacts:
+    """Without its adapters."""
+    with about(f"{model.prefix}model"):
+        return facts_of(model.reference, token, prefer_gguf=reads_only_gguf(allowed_engines(target, spec)))
+
+
+def read_adapter(target: Target, model: ModelSettings, base: ModelFacts, name: str, token: str | None) -> ModelFacts:
+    with about(f"{model.prefix}adapters.{name}"):
+        return facts_of(model.adapters[name], token, isinstance(target, Converts) or base.format == "gguf", adapter_in)
+
+
+def convertible(
+    target: Target, model: ModelSettings, base: ModelFacts, name: str, adapter: ModelFacts, token: str | None
+) -> ModelFacts:
+    """`adapter` with what converting it takes, where `base` does not bring that."""
+    if not isinstance(target, Converts) or base.format != "gguf" or adapter.format == "gguf":
+        return adapter.model_copy(update={"converted_with": None})
+    with about(f"{model.prefix}adapters.{name}"):
+        return adapter.model_copy(
+            update={"converted_with": adapter.converted_with or configuration_for(adapter, token)}
+        )
 
 
 def choose_plan(target: Target, spec: Spec, facts: Sequence[ModelFacts]) -> Choice:
@@ -37,4 +74,5 @@ def offer_of(target: Target, spec: Spec) -> Offer:
         prices=target.prices(spec),
         quote=partial(target.live_prices, spec) if isinstance(target, QuotesPrices) else None,
         converts=isinstance(target, Converts),
+        chat_only_reason=None if isinstance(target, ServesSeveral) else target.sole_model_reason,
     )

@@ -32,6 +32,8 @@ class Target(ABC):
     # Every field has a default: a shipped stack plans as it is, and `deploy` asks for the rest.
     settings: ClassVar[type[Settings]]
     engines: ClassVar[tuple[Engine, ...]]
+    # For one that is not `ServesSeveral`. It follows the target's name in a refusal.
+    sole_model_reason: ClassVar[str] = "which serves one chat model"
     keyless_advice: ClassVar[str] = "Remove it; a key is generated for you"
 
     @abstractmethod
@@ -61,6 +63,10 @@ class Target(ABC):
     def launch_inputs(self, spec: Spec) -> Json:
         """What else of the user's makes `render` come out different."""
         return {}
+
+    def takes_callers(self, spec: Spec) -> bool:
+        """Whether what `render` makes of these settings can be given clients and origins later, as it runs."""
+        return True
 
     def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
         """What format 1 launched, in the shape of `render`. None where it launched nothing."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 # A pod asks for more than the plan counts.
 POD_MARGIN = 1.15
+_SECOND_SIDECAR = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Machine:
     def memory_bytes(self) -> int | None:
         return None if self.device.memory_bytes is None else self.count * self.device.memory_bytes
 
+    @property
+    def bytes_for_each_of_two(self) -> float | None:
+        """An update has no downtime where a node has room for the old pod and the new one."""
+        available, neighbours = self.memory_bytes, self.device.neighbour_bytes
+        if not (available and neighbours):
+            return None
+        return (available - neighbours - _SECOND_SIDECAR) / 2 / POD_MARGIN + neighbours
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -59,3 +68,7 @@ class Limits:
     # The settings that a refusal should name.
     kv_cache_setting: str | None = None
     memory_setting: str | None = None
+    # This model's part of a machine that it shares with others.
+    share_bytes: int | None = None
+    # Another model's plan counts the gateway.
+    counts_gateway: bool = True

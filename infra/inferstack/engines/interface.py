@@ -70,6 +70,14 @@ class Engine(ABC):
     def image_command(self, run: Run) -> list[str]:
         """`command` in the official image for GPUs. An engine that `downloads` is given the model's name too."""
 
+    def needs_projector(self, run: Run) -> bool:
+        """Whether it reads images through a file beside the weights."""
+        return False
+
+    def reads_images(self, run: Run) -> bool:
+        """Without such a file of ours."""
+        return run.facts.vision is not None and run.task == "chat"
+
     def image_environment(self, run: Run, storage: str) -> dict[str, str]:
         """`storage` is a folder that outlasts the container."""
         return self.environment(run)

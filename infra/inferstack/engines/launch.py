@@ -7,22 +7,41 @@ from urllib.parse import urljoin, urlsplit
 from inferstack.engines import find_engine
 from inferstack.engines.run import Run
 from inferstack.errors import without_queries
-from inferstack.models.facts import ModelFacts
-from inferstack_serving.launch import REFERENCE_VARIABLE, REVISION_VARIABLE, Download, LaunchSpec, RemoteFile
+from inferstack.models.facts import ModelFacts, ModelFile
+from inferstack_serving.launch import (
+    REFERENCE_VARIABLE,
+    REVISION_VARIABLE,
+    Attachment,
+    Download,
+    LaunchSpec,
+    RemoteFile,
+)
 
 
 def launch_of(run: Run, auth: bool, program: str | None = None, extra: Sequence[str] = ()) -> LaunchSpec:
     """Without `program`, the engine is looked for on the PATH. `extra` are the target's own arguments."""
-    engine = find_engine(run.plan.engine)
+    engine, settings, facts = find_engine(run.plan.engine), run.settings, run.facts
+    # Without a download, the target finds or converts the file.
+    projector = Attachment(download=_download(facts, [facts.projector]) if facts.projector else None)
     return LaunchSpec(
-        model_name=run.settings.name,
+        model_name=settings.name,
         engine=engine.name,
         command=tuple(engine.command(run, program, extra)),
         context=run.plan.context,
         concurrency=run.plan.concurrency,
         environment=engine.environment(run),
-        download=download_of(run.facts),
+        download=download_of(facts),
         auth=auth,
+        task=run.task,
+        aliases=settings.aliases,
+        adapters=tuple(Attachment(name, download=download_of(facts.adapters[name])) for name in settings.adapters),
+        projector=projector if engine.needs_projector(run) else None,
+        images=engine.reads_images(run),
+        chat_template=settings.chat_template,
+        normalize=facts.normalizes,
+        on_demand=settings.on_demand,
+        needed_bytes=run.plan.claim_bytes or 0,
+        room_bytes=(run.machine.on_demand_bytes or 0) if settings.on_demand else 0,
     )
 
 
@@ -37,13 +56,14 @@ def with_origin(launch: LaunchSpec, facts: ModelFacts, sensitive: bool) -> Launc
 
 def download_of(facts: ModelFacts) -> Download | None:
     """None for a model that is already on disk."""
+    return _download(facts, (*facts.files, *facts.support_files))
+
+
+def _download(facts: ModelFacts, files: Sequence[ModelFile]) -> Download | None:
     if not facts.repo and not facts.url:
         return None
-    files = tuple(
-        RemoteFile(file.name, file.size, file.sha256, _url_of(facts, file.name))
-        for file in (*facts.files, *facts.support_files)
-    )
-    return Download(files, facts.repo, facts.revision)
+    remote = tuple(RemoteFile(file.name, file.size, file.sha256, _url_of(facts, file.name)) for file in files)
+    return Download(remote, facts.repo, facts.revision)
 
 
 def _url_of(facts: ModelFacts, name: str) -> str | None:

@@ -21,6 +21,7 @@ class EngineOptions:
     """Each method takes all names of one option. As in the engines, the last flag wins, and beats a variable."""
 
     def __init__(self, model: ModelSettings) -> None:
+        self._prefix = model.prefix
         self._given = list(model.engine_env.items())
         for word, following in zip(model.engine_args, (*model.engine_args[1:], ""), strict=False):
             if word.startswith("-"):
@@ -48,7 +49,7 @@ class EngineOptions:
             value = math.nan
         if not least <= value <= most:
             limits = f"from {least:g} to {most:g}" if most < 2**50 else f"of {least:g} or more"
-            raise mistaken(found, f"Give a number {limits}")
+            raise self._mistaken(found, f"Give a number {limits}")
         return value
 
     def whole(self, *names: str, default: int, least: int = 0) -> int:
@@ -58,11 +59,10 @@ class EngineOptions:
     def one_of(self, meanings: Mapping[str, Value], *names: str, default: str) -> Value:
         found = self.find(*names)
         if found and found[1] not in meanings:
-            raise mistaken(found, f"Use one of: {', '.join(meanings)}")
+            raise self._mistaken(found, f"Use one of: {', '.join(meanings)}")
         return meanings[found[1] if found else default]
 
-
-def mistaken(option: tuple[str, str], way_out: str) -> SettingsError:
-    name, value = option
-    key = "engineArgs" if name.startswith("-") else "engineEnv"
-    return SettingsError([Problem(key, name, f"cannot be {value[:40]!r}" if value else "has no value", way_out)])
+    def _mistaken(self, option: tuple[str, str], way_out: str) -> SettingsError:
+        name, value = option
+        key = f"{self._prefix}engineArgs" if name.startswith("-") else "engineEnv"
+        return SettingsError([Problem(key, name, f"cannot be {value[:40]!r}" if value else "has no value", way_out)])

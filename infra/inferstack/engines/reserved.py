@@ -13,7 +13,7 @@ _OWNERS = {name: owner for engine in ENGINES.values() for owner, names in engine
 
 def reserved_problems(model: ModelSettings) -> Iterator[Problem]:
     flags = (flag_name(argument) for argument in model.engine_args if argument.startswith("-"))
-    for key, names in (("engineArgs", flags), ("engineEnv", model.engine_env)):
+    for key, names in ((f"{model.prefix}engineArgs", flags), ("engineEnv", model.engine_env)):
         for name in names:
             if name in _OWNERS:
                 yield Problem(key, name, "is managed by inferstack", _OWNERS[name].value)

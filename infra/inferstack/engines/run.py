@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from inferstack.models.facts import ModelFacts
-from inferstack.plan import MachinePlan, ModelPlan, Plan
+from inferstack.models.facts import ModelFacts, Task
+from inferstack.plan import ModelPlan, Plan
 from inferstack.spec import ModelSettings, Spec
 
 
@@ -14,7 +14,15 @@ class Run:
     settings: ModelSettings
     facts: ModelFacts
     plan: ModelPlan
-    machine: MachinePlan
+    machine: Plan
+
+    @property
+    def task(self) -> Task:
+        return self.settings.task or self.facts.task
+
+
+def runs_of(spec: Spec, facts: ModelFacts, plan: Plan) -> list[Run]:
+    return [Run(*parts, plan) for parts in zip(spec.models, facts.each, plan.models, strict=True)]
 
 
 def sole_run(spec: Spec, facts: ModelFacts, plan: Plan) -> Run:

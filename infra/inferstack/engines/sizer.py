@@ -1,13 +1,14 @@
 """What an engine tells the planner about one model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.weights import Weights
-from inferstack.models.facts import ModelFacts, Shape
+from inferstack.models.facts import ModelFacts, Shape, Task
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,21 @@ class Memory:
         return self.weights + self.cache + self.overhead
 
 
+@dataclass(frozen=True)
+class Demand:
+    """The bytes that a model cannot do without, and those that it would put to use."""
+
+    least: int
+    wanted: int
+
+
 class MemoryModel(Protocol):
     def memory(self, context: int, concurrency: int) -> Memory: ...
 
     def default_concurrency(self, context: int) -> int: ...
+
+    def demand(self, context: int, concurrency: int | None) -> Demand:
+        """Beside other models. `concurrency` is the user's."""
 
     def host_share(self) -> float:
         """The share of the active weights that a CPU reads although there is a GPU."""
@@ -66,6 +78,7 @@ class Sizer(ABC):
     # What the model's reference names after its colon.
     quant: str | None
     options: EngineOptions
+    task: Task = "chat"
 
     @abstractmethod
     def weights(self) -> Weights | None: ...
@@ -78,9 +91,17 @@ class Sizer(ABC):
         self, shape: Shape, weights: Weights, machine: Machine, split: Split, limits: Limits
     ) -> MemoryModel: ...
 
-    def utilization(self, machine: Machine) -> float | None:
+    def utilization(self, machine: Machine, limits: Limits) -> float | None:
         """The share of each GPU that the engine claims, whatever the model needs."""
         return None
+
+    def room(self, machine: Machine, engines: int) -> int:
+        """What so many engines can share of a machine whose memory is known."""
+        return machine.memory_bytes or 0
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        """Why the engine cannot serve the model as its makers meant, each with the way out."""
+        return iter(())
 
     def fixed_cache(self, machine: Machine, limits: Limits) -> int | None:
         """The cache's bytes, where they are known although the model cannot be sized."""

@@ -13,7 +13,7 @@ from inferstack.cluster.connection import Connection
 from inferstack.cluster.image import image_needs, pull_secrets
 from inferstack.cluster.names import Manifest, object_name
 from inferstack.cluster.placed import NO_WAIT, Placed
-from inferstack.cluster.placing import Placer, key_variables, token_needs
+from inferstack.cluster.placing import Placer, access_of, key_variables, token_needs
 from inferstack.cluster.probe_pod import CURL, Trial
 from inferstack.contract.deployment import API_KEY, Deployment, Served
 from inferstack.errors import InferstackError
@@ -26,8 +26,6 @@ from inferstack.inference_service.settings import ServiceSettings
 from inferstack.inference_service.sizing import size_of
 from inferstack.inference_service.survey import survey
 from inferstack.inference_service.watch import InferenceServiceWatch
-from inferstack_serving.keys import key_digest, key_digests
-from inferstack_serving.orders import access_text
 
 # So that Knative's and the kubelet's own verdicts, which say more, come first.
 _WAIT_MARGIN_SECONDS = 120
@@ -140,10 +138,7 @@ class InferenceService:
 
     def _access(self) -> Placed:
         """Under a fixed name, so that other keys make no new revision."""
-        text: pulumi.Output[str] = pulumi.Output.all(dict(self._deployment.keys), self._deployment.control_key).apply(
-            lambda it: access_text(key_digests(it[0]), key_digest(it[1]))
-        )
-        body: Manifest = {"stringData": {manifests.ACCESS_FILE: pulumi.Output.secret(text)}}
+        body: Manifest = {"stringData": {manifests.ACCESS_FILE: access_of(self._deployment, has_channel=True)}}
         name = manifests.access_secret_name(self._spec)
         return self._apply(f"{self._deployment.name}-access", "v1", "Secret", body, name)
 
@@ -162,7 +157,7 @@ class InferenceService:
             claim=self._claim.object_name if self._claim else None,
             node_labels=placement.node_labels,
             pool_id=placement.pool_id,
-            hub_endpoint=os.environ.get("HF_ENDPOINT") if deployment.facts.repo else None,
+            hub_endpoint=os.environ.get("HF_ENDPOINT") if any(it.repo for it in deployment.facts.downloads) else None,
         )
         return pulumi.Output.unsecret(inputs).apply(lambda it: Parts(**it))
 

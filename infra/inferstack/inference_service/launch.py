@@ -16,7 +16,7 @@ CPU_IMAGE = (
 def render(draft: Draft) -> Json:
     block = draft.spec.block_as(ServiceSettings)
     image = {"reference": block.base_image or CPU_IMAGE} if block.is_inline else rendered_image(block, "llama-cpp")
-    return {"image": image, "predictors": _predictors(draft, has_channel=not block.image)}
+    return {"image": image, "predictors": _predictors(draft, has_channel=not block.image or draft.spec.has_callers)}
 
 
 def _predictors(draft: Draft, has_channel: bool) -> Json:

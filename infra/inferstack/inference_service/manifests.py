@@ -10,7 +10,7 @@ from inferstack.cluster.pod import NO_SIDECAR, Resources, http_probe, pod_spec, 
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
 from inferstack.engines.launch import launch_of, with_origin
-from inferstack.engines.run import sole_run
+from inferstack.engines.run import runs_of
 from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
 from inferstack.inference_service.settings import Mode, ServiceSettings
 from inferstack.inference_service.sizing import Size, size_of
@@ -18,7 +18,7 @@ from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.records import digest
 from inferstack.spec import Spec
-from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec
+from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec, launches_json
 from inferstack_serving.orders import ACCESS_FILE_VARIABLE, HOME_VARIABLE
 
 # Knative's ceilings.
@@ -77,9 +77,13 @@ def predictor_template(
     """What is frozen: all of the predictor but the `Parts`. Without `has_channel`, the image may be of format 1."""
     size = size_of(spec, plan)
     program = find_engine(plan.engine).image.program
-    launch = replace(launch_of(sole_run(spec, facts, plan), spec.auth, program), host="0.0.0.0", port=PORT)
+    launches = [
+        with_origin(replace(launch_of(run, spec.auth, program), host="0.0.0.0", port=PORT), run.facts, sensitive)
+        for run in runs_of(spec, facts, plan)
+    ]
+    launch = launches[0]
     scaling = {"minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
-    pod = _pod(with_origin(launch, facts, sensitive), size)
+    pod = _pod(launches, size)
     if has_channel:
         _mount_access(pod, spec)
         if (block := spec.block_as(ServiceSettings)).is_inline:
@@ -152,7 +156,7 @@ def cache_claim_in(service: Manifest) -> str | None:
     return next(filter(None, claims), None)
 
 
-def _pod(launch: LaunchSpec, size: Size) -> Manifest:
+def _pod(launches: Sequence[LaunchSpec], size: Size) -> Manifest:
     memory = {"memory": f"{size.memory_mib}Mi"}
     disk = {"ephemeral-storage": f"{size.disk_mib}Mi"} if size.disk_mib else {}
     resources = Resources(
@@ -160,7 +164,7 @@ def _pod(launch: LaunchSpec, size: Size) -> Manifest:
         limits={"cpu": f"{size.millicores}m", **memory},
     )
     volumes = [{"name": "models", "emptyDir": {}}, {"name": "scratch", "emptyDir": {}}]
-    return pod_spec(_container(launch, size), resources, volumes=volumes, automountServiceAccountToken=False)
+    return pod_spec(_container(launches, size), resources, volumes=volumes, automountServiceAccountToken=False)
 
 
 def _mount_access(pod: Manifest, spec: Spec) -> None:
@@ -179,11 +183,12 @@ def _deliver_gateway(container: Manifest, launch: LaunchSpec, block: ServiceSett
     container["securityContext"] |= {"runAsUser": _IMAGE_GROUP, "runAsGroup": _IMAGE_GROUP}
 
 
-def _container(launch: LaunchSpec, size: Size) -> Manifest:
+def _container(launches: Sequence[LaunchSpec], size: Size) -> Manifest:
+    launch = launches[0]
     return {
         "name": CONTAINER,
         "ports": [{"containerPort": PORT, "protocol": "TCP"}],
-        "env": variables({LAUNCH_VARIABLE: launch.to_json()}),
+        "env": variables({LAUNCH_VARIABLE: launches_json(launches)}),
         "volumeMounts": [{"name": "models", "mountPath": launch.cache_dir}, {"name": "scratch", "mountPath": "/tmp"}],
         # /health passes only after a real completion.
         "startupProbe": _probe("/health", _PROBE_SECONDS, math.ceil(size.start_seconds / _PROBE_SECONDS)),
@@ -206,9 +211,11 @@ def _probe(path: str, period: int, failures: int) -> Manifest:
 
 
 def _knative(spec: Spec, plan: Plan, size: Size) -> Manifest:
-    concurrency = min(plan.concurrency, _MOST_CONCURRENCY)
+    concurrency = min(sum(model.concurrency for model in plan.loaded), _MOST_CONCURRENCY)
+    # Knative's own queue knows neither clients nor models: one of either could fill it. With 0 they wait in ours.
+    is_shared = spec.has_callers or bool(spec.other_models)
     return {
-        "containerConcurrency": concurrency,
+        "containerConcurrency": 0 if is_shared else concurrency,
         "scaleMetric": "concurrency",
         "scaleTarget": concurrency,
         "timeout": _LONGEST_REQUEST_SECONDS,

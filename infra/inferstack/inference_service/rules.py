@@ -53,7 +53,7 @@ def model_needs(spec: Spec, facts: ModelFacts) -> Iterator[str]:
     if facts.format != "gguf":
         yield f"model: {facts.reference} has no GGUF file, and the image converts nothing. Name a GGUF repository."
     # A file system keeps some of the volume for itself.
-    least, given = int((facts.weights_bytes or 0) * 1.1 / 2**30) + 1, spec.block_as(ServiceSettings).cache_gb
+    least, given = int((facts.stored_bytes or 0) * 1.1 / 2**30) + 1, spec.block_as(ServiceSettings).cache_gb
     if 0 < given < least:
         yield f"{spec.target}.cacheGb: {given} is too small for this model. Use {least} or more."
 
@@ -87,9 +87,13 @@ def _has_other_pods(old: Planned, new: Planned) -> bool:
     # Knative makes a revision of every change.
     unseen = ["min_replicas", "max_replicas", "keep_warm_minutes"] if after.mode == "standard" else []
     # The gateway in an image of the user's may be too old to follow the keys.
-    keys = ["api_key", "previous_api_key"] if after.image else []
+    keys = ["api_key", "previous_api_key"] if after.image and not new.spec.has_callers else []
+    # The first callers lift Knative's cap on requests, and mount the keys into such an image.
+    is_first = new.spec.has_callers and not old.spec.has_callers
+    is_capped = after.mode != "standard" and not old.spec.other_models
     return (
         relaunches(old, new, but=["mode", *unseen])
+        or (is_first and (is_capped or bool(after.image)))
         or differ(old.spec, new.spec, "auth", "hf_token", *keys)
         or differ(before, after, "storage_class", "pull_secret", "registry_username", "registry_password")
         or before.wanted_nodes() != after.wanted_nodes()

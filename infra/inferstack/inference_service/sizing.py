@@ -33,7 +33,7 @@ class Size:
 
 def size_of(spec: Spec, plan: Plan) -> Size:
     block = spec.block_as(ServiceSettings)
-    weights = plan.weights_bytes or _UNSIZED_BYTES
+    weights = sum(model.weights_bytes or _UNSIZED_BYTES for model in plan.models)
     wanted = plan.container_bytes and max(plan.container_bytes * POD_MARGIN, _SMALLEST_MEMORY)
     room = plan.available_bytes and plan.available_bytes - _NEIGHBOURS_BYTES
     memory = min(filter(None, (wanted, room)), default=_UNSIZED_BYTES)

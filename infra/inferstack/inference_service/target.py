@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
-from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.abilities import KeepsVolume, ServesSeveral
 from inferstack.contract.change import Proposal, Refuses
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Planned
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from inferstack.cluster.waiting import Watch
 
 
-class ServiceTarget(ClusterTarget, KeepsVolume, Refuses):
+class ServiceTarget(ClusterTarget, KeepsVolume, Refuses, ServesSeveral):
     engines = ("llama.cpp",)
     keyless_advice = "Remove it, or remove expose.domain"
 
@@ -39,6 +39,9 @@ class ServiceTarget(ClusterTarget, KeepsVolume, Refuses):
 
     def launch_inputs(self, spec: Spec) -> Json:
         return {"auth": spec.auth, "recipe": own_recipe_digest("llama-cpp")}
+
+    def takes_callers(self, spec: Spec) -> bool:
+        return spec.has_callers
 
     def inherit(self, former: FormerResources, draft: Draft) -> Json | None:
         from inferstack.inference_service.launch import inherit

@@ -4,7 +4,7 @@ import json
 
 from inferstack.errors import without_queries
 from inferstack.live.stack import LiveStack, operations_of
-from inferstack.records import digest
+from inferstack.records import Json, digest
 from inferstack.rented.target import RentedTarget
 from inferstack.resources.freezing import Frozen
 from inferstack.settings.parsing import spec_and_target
@@ -23,6 +23,15 @@ def model_and_revision(stack: LiveStack, reveal: bool = False) -> tuple[str | No
     return (
         (without_queries(json.loads(frozen.settings)["model"]), frozen.model_facts.revision) if frozen else (None, None)
     )
+
+
+def models_beside(stack: LiveStack, reveal: bool = False) -> dict[str, Json]:
+    """The `model` and `revision` of each other model and each adapter, masked likewise."""
+    found, frozen = stack.outputs.get("models") or {}, _frozen(stack)
+    masks = not reveal and frozen and json.loads(frozen.launch_inputs).get("sensitive")
+    return {
+        name: {"model": MASK if masks else it["model"], "revision": it.get("revision")} for name, it in found.items()
+    }
 
 
 def is_outdated(stack: LiveStack) -> bool | None:

@@ -1,14 +1,14 @@
 """Whether a stack is healthy, or why not."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from inferstack.contract.operations import Replicas
 from inferstack.errors import InferstackError
 from inferstack.live.access import Access
 from inferstack.live.client import client_for
-from inferstack.live.frozen import is_outdated, model_and_revision
+from inferstack.live.frozen import is_outdated, model_and_revision, models_beside
 from inferstack.live.stack import LiveStack, operations_of
 
 
@@ -30,6 +30,7 @@ class Health:
     outdated: bool | None = None
     model: str | None = None
     revision: str | None = None
+    models: dict[str, Any] = field(default_factory=dict)
 
 
 def _health(stack: LiveStack) -> Health:
@@ -37,6 +38,7 @@ def _health(stack: LiveStack) -> Health:
     try:
         health.outdated = is_outdated(stack)
         health.model, health.revision = model_and_revision(stack)
+        health.models = models_beside(stack)
         try:
             health.replicas = operations_of(stack.locator).replicas()
         except InferstackError as error:
@@ -72,6 +74,7 @@ def _entry(stack: LiveStack, health: Health) -> dict[str, Any]:
         "hardware": plan.get("hardware"),
         "model": health.model,
         "revision": health.revision,
+        "models": health.models,
         "url": stack.outputs.get("url"),
         "version": locator.get("launch", {}).get("version"),
         "outdated": health.outdated,

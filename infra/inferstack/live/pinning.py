@@ -1,14 +1,15 @@
-"""Writes the revision that serves into a stack file."""
+"""Writes the revisions that serve into a stack file."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from inferstack.errors import InferstackError, Mistake
-from inferstack.live.frozen import model_and_revision
+from inferstack.live.frozen import model_and_revision, models_beside
 from inferstack.live.stack import LiveStack
+from inferstack.live.written import Written, written_references
 from inferstack.models.pinning import pinned
 from inferstack.models.reference import parse_reference
-from inferstack.settings.stack_config import setting_of
 from inferstack.toolchain.pulumi_state import checked_pulumi, selected_stack
 
 
@@ -19,38 +20,58 @@ def pin_stack(stack: str | None, source: str | None) -> Iterator[str]:
     if not endpoints:
         raise InferstackError(f"Nothing serves in {source or stack}. Run `pulumi up -s {source or stack}` first.")
     config = json.loads(checked_pulumi("config", "--json", "--show-secrets", f"--stack={stack}"))
-    keys = [key for key in config if setting_of(key) == "model" and "." not in key.rpartition(":")[2]]
-    if not keys or len(endpoints) > 1:
-        listed = ", ".join(f"{it.endpoint}: {_pinned_model(it)}" for it in endpoints)
+    served, written = _served(endpoints[0]), written_references(config)
+    if None not in written or len(endpoints) > 1:
+        listed = ", ".join(
+            f"{name or it.endpoint}: {one.wanted}" for it in endpoints for name, one in _pinnable(_served(it)).items()
+        )
         raise InferstackError(f"The stack file does not name the model. Write it into the program: {listed}.")
-    # Ours come last, and win over the program's own.
-    key = max(keys, key=lambda it: it.startswith("inferstack:"))
-    written, is_secret, wanted = config[key]["value"], config[key]["secret"], _pinned_model(endpoints[0])
-    if source is None and not _is_same_model(written, endpoints[0]):
+    wanted = _pinnable(served)
+    if source is None and (
+        written.keys() != served.keys() or not all(served[it].is_named(written[it]) for it in wanted)
+    ):
         raise InferstackError(
             f"The file of {stack} names another model than the one that serves. Run `git pull`, or `pulumi up` first."
         )
-    shown = "its secret model" if is_secret else wanted
-    if written == wanted:
-        yield f"{stack} is pinned to {shown} already."
-        return
-    checked_pulumi("config", "set", "--secret" if is_secret else "--plaintext", f"--stack={stack}", key, stdin=wanted)
-    yield f"Pinned {stack} to {shown}. Commit the stack file."
+    for name, one in wanted.items():
+        subject = f"{name} of {stack}" if name else stack
+        if name not in written:
+            yield f"{stack} has no {name}, which {source} serves. Add it there first."
+            continue
+        shown = "its secret model" if written[name].is_secret else one.wanted
+        if written[name].text == one.wanted:
+            yield f"{subject} is pinned to {shown} already."
+            continue
+        written[name].rewrite(stack, str(one.wanted))
+        yield f"Pinned {subject} to {shown}. Commit the stack file."
 
 
-def _pinned_model(live: LiveStack) -> str:
-    model, revision = model_and_revision(live, reveal=True)
-    if reference := model and pinned(model, revision):
-        return reference
+@dataclass(frozen=True)
+class _Serving:
+    model: str | None
+    revision: str | None
+
+    @property
+    def wanted(self) -> str | None:
+        return self.model and pinned(self.model, self.revision)
+
+    def is_named(self, written: Written) -> bool:
+        try:
+            return str(parse_reference(written.text)) in (self.model, self.wanted)
+        except Mistake:
+            return False
+
+
+def _served(live: LiveStack) -> dict[str | None, _Serving]:
+    """None names the first model."""
+    others = {name: _Serving(**it) for name, it in models_beside(live, reveal=True).items()}
+    return dict([(None, _Serving(*model_and_revision(live, reveal=True))), *others.items()])
+
+
+def _pinnable(served: dict[str | None, _Serving]) -> dict[str | None, _Serving]:
+    if found := {name: it for name, it in served.items() if it.wanted}:
+        return found
     raise InferstackError(
         "Only a hub model has a revision to pin, and only if the hub or the catalog told it when it was planned. "
         "For a file or a URL, give each version a name of its own."
     )
-
-
-def _is_same_model(written: str, live: LiveStack) -> bool:
-    model, revision = model_and_revision(live, reveal=True)
-    try:
-        return str(parse_reference(written)) in (model, pinned(str(model), revision))
-    except Mistake:
-        return False

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
+from inferstack.models.naming import about
 from inferstack.plan import Choice, Plan
 from inferstack.planning.machines import named_machines
 from inferstack.planning.offer import Offer, Supply
 from inferstack.planning.ranking import automatic, known_price
-from inferstack.planning.sizing import Sized, plan_of, size_on
+from inferstack.planning.sharing import CROWDED, Placed, place, plan_of
+from inferstack.planning.suitability import require_suitable, warnings_of
 from inferstack.planning.terms import PriceList
 from inferstack.planning.ways_out import explained
 from inferstack.planning.workload import Workload
@@ -18,7 +20,6 @@ from inferstack.units import usd_text
 
 # Without `maxHourlyUsd`, an automatic fallback may cost this many times what the preview showed.
 _FALLBACK_CEILING = 1.5
-_CROWDED = 0.8
 
 
 class Candidates:
@@ -26,36 +27,38 @@ class Candidates:
 
     def __init__(self, spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> None:
         """`facts` are in the order of `spec.models`."""
-        # Nothing here divides a machine's memory among several models.
-        ((model, known),) = zip(spec.models, facts, strict=True)
         self.warnings: list[str] = []
-        self._work = Workload(model, known, offer, spec.max_replicas)
         self._named = named_machines(spec.hardware, offer.target, offer.hardware.devices)
-        for flag in self._work.uncounted_flags():
-            self.warnings.append(f"engineArgs: {flag} changes the engine's memory in a way that the plan leaves out.")
+        works = [Workload(*parts, offer, spec.max_replicas) for parts in zip(spec.models, facts, strict=True)]
+        for work in works:
+            with about(f"{work.model.prefix}model"):
+                # The first look at its weights refuses what its engine cannot load.
+                _ = work.weights
+            self.warnings += warnings_of(work)
+        require_suitable(works)
         if offer.quote:
             try:
                 prices = (offer.prices or PriceList()).updated(offer.quote())
-                self._work = replace(self._work, offer=replace(offer, prices=prices))
+                works = [replace(work, offer=replace(offer, prices=prices)) for work in works]
             except InferstackError as error:
                 self.warnings.append(f"Prices come from the bundled table, because live ones failed: {error}")
-        self.sized = [size_on(self._work, it, shrink=True) for it in self._named] or automatic(self._work)
+        self._works = works
+        self.sized = [place(works, it, shrink=True) for it in self._named] or automatic(works)
 
-    def plan_of(self, sized: Sized) -> Plan:
+    def plan_of(self, placed: Placed) -> Plan:
         # `auto` has searched all the hardware already.
-        model = explained(self._work, sized, search_hardware=bool(self._named))
-        return plan_of(self._work, replace(sized, model=model))
+        return plan_of(self._works, explained(self._works, placed, search_hardware=bool(self._named)))
 
 
 def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
     """Raises `InferstackError`."""
     candidates = Candidates(spec, facts, offer)
     warnings = candidates.warnings
-    usable = [candidates.plan_of(sized) for sized in candidates.sized if sized.model.fits is not False]
+    usable = [candidates.plan_of(sized) for sized in candidates.sized if sized.may_fit]
     if not usable:
         usable = [_despite_the_refusal(spec, offer, candidates)]
         warnings.append(f"{usable[0].reason} Going on, because fitCheck is warn.")
-    elif usable[0].needed_bytes is None:
+    elif any(model.needed_bytes is None for model in usable[0].models):
         _require_named_hardware(spec, offer, usable[0])
         warnings.append(f"{usable[0].reason} If it does not, the engine fails as it starts.")
     affordable = [plan for plan in usable if _within_budget(spec, plan)]
@@ -64,10 +67,11 @@ def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
     plan, *others = affordable
     first = candidates.sized[0]
     if spec.hardware and plan.hardware != first.machine.name:
-        reason = first.model.reason or "it does not pass maxHourlyUsd"
+        reason = first.refusal or "it does not pass maxHourlyUsd"
         warnings.append(f"{first.machine.name} is passed over: {reason}.")
-    if offer.hardware.limits.shared and plan.fits and plan.device == "cpu" and _share_used(plan) > _CROWDED:
-        warnings.append(f"The model takes {_share_used(plan):.0%} of this machine's memory; other programs may swap.")
+    if offer.hardware.limits.shared and plan.fits and plan.device == "cpu" and _share_used(plan) > CROWDED:
+        subject = "The models take" if spec.other_models else "The model takes"
+        warnings.append(f"{subject} {_share_used(plan):.0%} of this machine's memory; other programs may swap.")
     fallbacks = [other for other in others if spec.hardware or _near_enough(spec, plan, other)]
     at_hand = offer.hardware.supply is Supply.AT_HAND
     return Choice(plan=plan, fallbacks=() if at_hand else tuple(fallbacks), warnings=tuple(warnings))
@@ -76,7 +80,7 @@ def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
 def _despite_the_refusal(spec: Spec, offer: Offer, candidates: Candidates) -> Plan:
     nearest = candidates.sized[0]
     if not spec.hardware:
-        nearest = max(candidates.sized, key=lambda sized: sized.model.max_context or 0)
+        nearest = max(candidates.sized, key=lambda sized: sized.max_context)
     plan = candidates.plan_of(nearest)
     if spec.fit_check == "error":
         raise InferstackError(f"{plan.reason} To go on regardless, set fitCheck to warn.")

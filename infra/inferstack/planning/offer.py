@@ -48,3 +48,5 @@ class Offer:
     quote: Callable[[], Mapping[str, float]] | None = None
     # A model in another format is converted to the first engine's.
     converts: bool = False
+    # Unset, every task is served. Else only chat is, and this says why.
+    chat_only_reason: str | None = None

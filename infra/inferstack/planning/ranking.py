@@ -1,11 +1,12 @@
 """Candidate machines, best first."""
 
 import math
+from collections.abc import Sequence
 
 from inferstack.engines.devices import Device, Machine
 from inferstack.plan import Plan
 from inferstack.planning.offer import Supply
-from inferstack.planning.sizing import Sized, plan_of, size_on
+from inferstack.planning.sharing import Placed, place, plan_of
 from inferstack.planning.workload import Workload
 
 
@@ -23,28 +24,28 @@ def rank(plan: Plan) -> tuple[float, ...]:
     return (plan.fits is None, math.inf if price is None else price, size)
 
 
-def automatic(work: Workload) -> list[Sized]:
-    """Each device at the smallest count that fits, else at its largest. The context shrinks only as a last resort."""
-    devices = work.offer.hardware.devices
-    if work.offer.hardware.supply is Supply.AT_HAND:
-        sized = [_fewest(work, device, shrink=True) for device in devices]
-        return sorted(sized, key=lambda it: it.model.fits is False)
+def automatic(works: Sequence[Workload]) -> list[Placed]:
+    """Each device at the smallest count that fits, else at its largest. A context shrinks only as a last resort."""
+    hardware = works[0].offer.hardware
+    if hardware.supply is Supply.AT_HAND:
+        placed = [_fewest(works, device, shrink=True) for device in hardware.devices]
+        return sorted(placed, key=lambda it: not it.may_fit)
     for shrink in (False, True):
-        sized = [_fewest(work, device, shrink) for device in devices]
-        if work.model.context or any(it.model.fits is not False for it in sized):
+        placed = [_fewest(works, device, shrink) for device in hardware.devices]
+        if all(work.model.context for work in works) or any(it.may_fit for it in placed):
             break
-    return sorted(sized, key=lambda it: rank(plan_of(work, it)))
+    return sorted(placed, key=lambda it: rank(plan_of(works, it)))
 
 
-def _fewest(work: Workload, device: Device, shrink: bool) -> Sized:
+def _fewest(works: Sequence[Workload], device: Device, shrink: bool) -> Placed:
     tried = []
     for count in device.counts:
-        tried.append(size_on(work, Machine(device, count), shrink))
-        if tried[-1].model.fits is not False:
+        tried.append(place(works, Machine(device, count), shrink))
+        if tried[-1].may_fit:
             return tried[-1]
     # The fewest devices that allow the longest context; if none allows any, the most that can share the model.
-    return max(tried, key=lambda it: (it.model.max_context or 0, it.memory is not None, _tie_break(it)))
+    return max(tried, key=lambda it: (it.max_context, all(part.memory for part in it.parts), _tie_break(it)))
 
 
-def _tie_break(sized: Sized) -> int:
-    return -sized.machine.count if sized.model.max_context else sized.machine.count
+def _tie_break(placed: Placed) -> int:
+    return -placed.machine.count if placed.max_context else placed.machine.count

@@ -1,14 +1,13 @@
 """The plan for one model on one machine."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferstack.engines.devices import Machine
-from inferstack.engines.sizer import Memory, MemoryModel, Split
+from inferstack.engines.sizer import Demand, Memory, MemoryModel, Split
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import Shape
-from inferstack.plan import ModelPlan, Plan
-from inferstack.planning.price import cost_of
+from inferstack.plan import ModelPlan
 from inferstack.planning.speed import tokens_per_second
 from inferstack.planning.workload import Workload
 from inferstack.units import size_text
@@ -27,31 +26,11 @@ class Sized:
     memory: Memory | None = None
 
 
-def plan_of(work: Workload, sized: Sized) -> Plan:
-    """The model alone on its machine, with the price of the whole deployment."""
-    machine, device = sized.machine, sized.machine.device
-    cost = cost_of(work.offer, machine, work.replicas, work.facts.weights_bytes)
-    return Plan(
-        target=work.offer.target,
-        hardware=machine.name,
-        available_bytes=machine.memory_bytes,
-        device=device.kind,
-        device_count=machine.count,
-        provider_id=device.provider_id,
-        cpus=device.cpus,
-        neighbour_bytes=device.neighbour_bytes,
-        models=(sized.model,),
-        replicas=work.replicas,
-        usd_per_hour=cost.usd_per_hour,
-        least_usd_per_hour=cost.least_usd_per_hour,
-        paused_usd_per_hour=cost.paused_usd_per_hour,
-        price_basis=cost.basis,
-    )
-
-
 def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
     """With `shrink`, a context that the user left unset gives way to the hardware."""
     settings, shape, weights = work.model, work.facts.shape, work.weights
+    if not work.counts_the_rest:
+        machine = replace(machine, device=replace(machine.device, neighbour_bytes=0))
     split = work.sizer.split(machine)
     plan = ModelPlan(
         engine=work.engine.name,
@@ -61,24 +40,38 @@ def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
         tensor_parallel=split.tensor,
         pipeline_parallel=split.pipeline,
         weights_bytes=weights.total if weights else None,
-        gpu_memory_utilization=work.sizer.utilization(machine),
+        gpu_memory_utilization=work.sizer.utilization(machine, work.limits),
+        name=settings.name if settings.prefix else None,
+        task=work.task,
+        on_demand=settings.on_demand,
     )
     sized = _unsized(work, machine, plan)
     if shape and weights:
         sized = _sized(work, shape, weights, machine, split, plan, shrink and not settings.context)
     if split.fault:
-        reason = f"hardware: {machine.name} cannot run the model: {split.fault}"
+        reason = f"hardware: {machine.name} cannot run {settings.prefix.rstrip('.') or 'the model'}: {split.fault}"
         return Sized(machine, sized.model.model_copy(update={"fits": False, "reason": reason, "max_context": None}))
     return sized
 
 
+def demand_of(work: Workload, sized: Sized) -> Demand:
+    """A model that cannot be sized gets its weights, and as much of the rest as any other."""
+    shape, weights, machine = work.facts.shape, work.weights, sized.machine
+    if not (shape and weights):
+        least = weights.total if weights else 0
+        return Demand(least, max(least, machine.memory_bytes or 0))
+    model = work.sizer.memory_model(shape, weights, machine, work.sizer.split(machine), work.limits)
+    return model.demand(sized.model.context, work.model.concurrency)
+
+
 def _unsized(work: Workload, machine: Machine, plan: ModelPlan) -> Sized:
     weights, available = plan.weights_bytes, machine.memory_bytes
-    found: dict[str, object] = {"reason": "The model cannot be sized, so whether it fits is unknown"}
+    subject = work.model.prefix.rstrip(".") or "The model"
+    found: dict[str, object] = {"reason": f"{subject} cannot be sized, so whether it fits is unknown"}
     if weights and available and weights > available:
         numbers = f"{size_text(weights)} of weights but {machine.label} has {size_text(available)}"
-        found = {"fits": False, "reason": f"model: {work.facts.reference} has {numbers}"}
-    found["kv_cache_bytes"] = work.sizer.fixed_cache(machine, work.offer.hardware.limits)
+        found = {"fits": False, "reason": f"{work.model.prefix}model: {work.facts.reference} has {numbers}"}
+    found["kv_cache_bytes"] = work.sizer.fixed_cache(machine, work.limits)
     return Sized(machine, plan.model_copy(update=found))
 
 
@@ -86,7 +79,7 @@ def _sized(
     work: Workload, shape: Shape, weights: Weights, machine: Machine, split: Split, plan: ModelPlan, shrink: bool
 ) -> Sized:
     settings, sizer = work.model, work.sizer
-    model = sizer.memory_model(shape, weights, machine, split, work.offer.hardware.limits)
+    model = sizer.memory_model(shape, weights, machine, split, work.limits)
     context = plan.context
     if shrink:
         room = _longest_fit(model, context, settings.concurrency or 1)
@@ -95,14 +88,15 @@ def _sized(
     memory = model.memory(context, concurrency)
     fits: bool | None = False
     if context > work.longest_context:
-        reason = f"context: {context} is more than the model's limit of {work.longest_context}"
+        reason = f"{settings.prefix}context: {context} is more than the model's limit of {work.longest_context}"
     elif memory.shortage:
         subject = f"context: {context}" if memory.context_is_at_fault else f"model: {work.facts.reference}"
-        reason = f"{subject} {memory.shortage}"
+        reason = f"{settings.prefix}{subject} {memory.shortage}"
     elif machine.memory_bytes is None:
         fits, reason = None, f"It asks the cluster for {size_text(memory.total)}; whether a node has that is unknown"
     else:
         fits, reason = True, None
+    speed = tokens_per_second(shape, weights.active, machine, sizer.core_gb_per_second, split, model.host_share())
     found = {
         "fits": fits,
         "reason": reason,
@@ -116,9 +110,7 @@ def _sized(
         "kv_cache_tokens": memory.cache_tokens,
         "missing_cache_bytes": memory.missing_cache,
         "prompt_cache_bytes": memory.prompt_cache,
-        "tokens_per_second": tokens_per_second(
-            shape, weights.active, machine, sizer.core_gb_per_second, split, model.host_share()
-        ),
+        "tokens_per_second": speed if work.task == "chat" else None,
     }
     return Sized(machine, plan.model_copy(update=found), memory)
 

@@ -1,23 +1,40 @@
 """The chosen plan in a few lines, for the preview. It runs in every `pulumi up`, so its imports stay light."""
 
-from inferstack.plan import HOURS_PER_MONTH, Plan
+from inferstack.plan import HOURS_PER_MONTH, ModelPlan, Plan
 from inferstack.units import size_text, speed_text, usd_text
 
 _VERDICTS = {True: "fits", False: "does not fit", None: "fit unknown"}
 
 
-def summary(plan: Plan) -> str:
+def summary(plan: Plan, name: str = "model") -> str:
+    """`name` is the first model's."""
     heading = f"{plan.target}: {plan.engine} on {plan.hardware}{_split(plan)}, {_VERDICTS[plan.fits]}"
-    longest = f" (up to {plan.max_context})" if plan.max_context and plan.max_context != plan.context else ""
-    rate = plan.tokens_per_second
-    lines = (
-        heading,
-        f"  memory  {_memory(plan)}",
-        f"  serves  context {plan.context}{longest}, concurrency {plan.concurrency}",
-        f"  speed   {f'about {speed_text(rate)} tokens/s for one stream (an estimate)' if rate else 'unknown'}",
-        f"  price   {_price(plan)}",
+    models = [f"  serves  {_each(model, name)}" for model in plan.models] if plan.models[1:] else _sole(plan.models[0])
+    return "\n".join((heading, f"  memory  {_memory(plan)}", *models, f"  price   {_price(plan)}"))
+
+
+def _sole(model: ModelPlan) -> list[str]:
+    if model.task != "chat":
+        return [f"  serves  {model.task}, {_limits(model)}"]
+    rate = model.tokens_per_second
+    speed = f"about {speed_text(rate)} tokens/s for one stream (an estimate)" if rate else "unknown"
+    return [f"  serves  {_limits(model)}", f"  speed   {speed}"]
+
+
+def _each(model: ModelPlan, first_name: str) -> str:
+    parts = (
+        f"{model.task} on demand" if model.on_demand else model.task,
+        "memory unknown" if model.needed_bytes is None else size_text(model.needed_bytes),
+        model.gpu_memory_utilization and f"{model.gpu_memory_utilization:.1%} of each GPU",
+        _limits(model),
+        model.tokens_per_second and f"about {speed_text(model.tokens_per_second)} tokens/s",
     )
-    return "\n".join(lines)
+    return f"{model.name or first_name}: {', '.join(str(part) for part in parts if part)}"
+
+
+def _limits(model: ModelPlan) -> str:
+    longest = f" (up to {model.max_context})" if model.max_context and model.max_context != model.context else ""
+    return f"context {model.context}{longest}, concurrency {model.concurrency}"
 
 
 def _split(plan: Plan) -> str:

@@ -1,10 +1,21 @@
 """What a deployment pays for, and at what prices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+
+from inferstack.models.facts import ModelFacts
+from inferstack.units import round_up
 
 # The key among live prices of one gigabyte of a replica's disk for an hour.
 DISK_PRICE = "disk"
+# What a default disk has to spare.
+_SPARE_BYTES = 10 * 10**9
+
+
+def disk_bytes(models: Sequence[ModelFacts]) -> int | None:
+    """What a disk is sized for. It grows in steps for all but the first, so that most changes need no other disk."""
+    first, *others = (model.model_copy(update={"others": {}}).stored_bytes or 0 for model in models)
+    return first + round_up(max(0, sum(others) - _SPARE_BYTES), _SPARE_BYTES) or None
 
 
 @dataclass(frozen=True)

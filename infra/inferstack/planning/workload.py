@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from inferstack.engines import ENGINES, find_engine
+from inferstack.engines.devices import Limits
 from inferstack.engines.interface import Engine
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.sizer import Sizer
 from inferstack.engines.weights import Weights
 from inferstack.errors import InferstackError
-from inferstack.models.facts import ModelFacts
+from inferstack.models.facts import ModelFacts, Task
 from inferstack.models.reference import HubModel, LocalModel
 from inferstack.models.selection import refusal
 from inferstack.planning.offer import Offer
@@ -30,6 +31,17 @@ class Workload:
     facts: ModelFacts
     offer: Offer
     replicas: int
+    # Beside other models: its part of the memory, and whether its plan counts the gateway and the node's own pods.
+    share_bytes: int | None = None
+    counts_the_rest: bool = True
+
+    @property
+    def task(self) -> Task:
+        return self.model.task or self.facts.task
+
+    @cached_property
+    def limits(self) -> Limits:
+        return replace(self.offer.hardware.limits, share_bytes=self.share_bytes, counts_gateway=self.counts_the_rest)
 
     @cached_property
     def options(self) -> EngineOptions:
@@ -60,7 +72,7 @@ class Workload:
 
     @cached_property
     def sizer(self) -> Sizer:
-        return self.engine.sizer()(self.facts, self.quant, self.options)
+        return self.engine.sizer()(self.facts, self.quant, self.options, self.task)
 
     @cached_property
     def weights(self) -> Weights | None:

@@ -11,6 +11,8 @@ from inferstack.errors import InferstackError
 from inferstack.rented import names
 
 State = Literal["starting", "running", "stopped", "failed", "deleting"]
+# In a request: the launches of the models beside the first.
+OTHERS = "others"
 
 
 class NoCapacity(InferstackError):
@@ -62,6 +64,16 @@ class Order:
     keys: Mapping[str, str] = field(repr=False)
     hf_token: str | None = field(repr=False)
     control_key: str = field(default="", repr=False)
+    rules: Json | None = None
+
+    @property
+    def others(self) -> list[str]:
+        return list(self.request.get(OTHERS, ()))
+
+    @property
+    def others_mark(self) -> str:
+        """Empty without any."""
+        return names.digest(self.others) if self.others else ""
 
     @property
     def has_gateway(self) -> bool:
@@ -76,7 +88,8 @@ class Order:
     def build(self) -> str:
         """Changes when only a new machine will do."""
         volume_id = self.volume["id"] if isinstance(self.volume, dict) else self.volume
-        return names.digest(self.deployment_id, self.request, volume_id, self.ca_certificate)
+        request = {key: value for key, value in self.request.items() if key != OTHERS}
+        return names.digest(self.deployment_id, request, volume_id, self.ca_certificate)
 
     @property
     def stem(self) -> str:
@@ -100,6 +113,11 @@ class Cloud(Account):
 
     def __init__(self, scope: Mapping[str, str]) -> None:
         self.scope = scope
+
+    @staticmethod
+    @abstractmethod
+    def variables_in(request: Json) -> Mapping[str, str]:
+        """Of the request's container."""
 
     @abstractmethod
     def machines(self) -> list[Machine]:

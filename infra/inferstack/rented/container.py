@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+from inferstack.contract.launch import Draft
+from inferstack.control import rules_from
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
-from inferstack.engines.launch import download_of, with_origin
-from inferstack.engines.run import sole_run
+from inferstack.engines.launch import download_of, launch_of, with_origin
+from inferstack.engines.run import Run, runs_of
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
+from inferstack.records import Json
 from inferstack.rented import names
-from inferstack.rented.cloud import Order
+from inferstack.rented.cloud import OTHERS, Order
 from inferstack.rented.settings import RentedSettings
 from inferstack.spec import Engine, Spec
 from inferstack_serving.keys import key_digest, key_digests
@@ -36,33 +39,50 @@ class Container:
 def container(
     spec: Spec, facts: ModelFacts, plan: Plan, silence_seconds: float = 0, sensitive: bool = False
 ) -> Container:
-    """`silence_seconds` is for a cloud whose proxy cuts silent requests."""
-    run = sole_run(spec, facts, plan)
-    engine = find_engine(run.plan.engine)
+    """With the first model. `silence_seconds` is for a cloud whose proxy cuts silent requests."""
+    run = runs_of(spec, facts, plan)[0]
+    # The engine's variables are the container's, so that a proxy or HF_ENDPOINT there holds for the download too.
+    environment = {
+        **find_engine(run.plan.engine).image_environment(run, STORAGE),
+        **gateway_variables(f"{STORAGE}/inferstack", spec.block_as(RentedSettings)),
+        LAUNCH_VARIABLE: _unexpandable(_launch(run, spec, silence_seconds, sensitive).to_json()),
+    }
+    return Container(list(ENTRYPOINT), [], environment)
+
+
+def others_of(draft: Draft, silence_seconds: float = 0) -> Json:
+    """Part of a request. The other models travel with the keys, so that they too change while the machine runs."""
+    runs = runs_of(draft.spec, draft.facts, draft.plan)[1:]
+    launches = [_launch(run, draft.spec, silence_seconds, draft.sensitive).to_json() for run in runs]
+    return {OTHERS: launches} if launches else {}
+
+
+def _launch(run: Run, spec: Spec, silence_seconds: float, sensitive: bool) -> LaunchSpec:
+    engine, facts = find_engine(run.plan.engine), run.facts
     if facts.format != engine.format:
         reason = f"is {facts.format}, which {engine.name} does not read on target {spec.target}"
         way_out = f"Name a repository of {engine.format} files"
-        raise SettingsError([Problem("model", run.settings.reference, reason, way_out)])
-    launch = LaunchSpec(
-        run.settings.name, engine.name, tuple(engine.image_command(run)), run.plan.context, run.plan.concurrency,
+        raise SettingsError([Problem(f"{run.settings.prefix}model", run.settings.reference, reason, way_out)])
+    launch = replace(
+        launch_of(run, auth=True), command=tuple(engine.image_command(run)), environment={},
         download=None if engine.downloads else _weights(facts), cache_dir=f"{STORAGE}/models", host="0.0.0.0",
         port=PORT, start_timeout_seconds=_START_SECONDS, passthrough=True, silence_seconds=silence_seconds,
         linger_seconds=0,
     )  # fmt: skip
-    # The engine's variables are the container's, so that a proxy or HF_ENDPOINT there holds for the download too.
-    environment = {
-        **engine.image_environment(run, STORAGE),
-        **gateway_variables(f"{STORAGE}/inferstack", spec.block_as(RentedSettings)),
-        # RunPod reads two braces as the start of a reference. In JSON they stand only within a string.
-        LAUNCH_VARIABLE: with_origin(launch, facts, sensitive).to_json().replace("{{", "{\\u007b"),
-    }
-    return Container(list(ENTRYPOINT), [], environment)
+    return with_origin(launch, facts, sensitive)
+
+
+def _unexpandable(document: str) -> str:
+    # RunPod reads two braces as the start of a reference. In JSON they stand only within a string.
+    return document.replace("{{", "{\\u007b")
 
 
 def secret_environment(engine: Engine, order: Order) -> dict[str, str]:
     token = {"HF_TOKEN": order.hf_token} if order.hf_token else {}
     if order.has_gateway:
-        return {ACCESS_VARIABLE: access_text(key_digests(order.keys), key_digest(order.control_key)), **token}
+        others = [LaunchSpec.from_json(it) for it in order.others]
+        access = access_text(key_digests(order.keys), key_digest(order.control_key), rules_from(order.rules), others)
+        return {ACCESS_VARIABLE: _unexpandable(access), **token}
     if variable := find_engine(engine).key_variable:
         return {variable: ",".join(order.distinct_keys), **token}
     return {_DIGESTS_VARIABLE: ",".join(sorted(map(key_digest, order.distinct_keys))), **token}

@@ -31,6 +31,8 @@ def converge(cloud: Cloud, old: MachineState | None, new: MachineInputs) -> Mach
     return MachineState(
         **{name: getattr(new, name) for name in ("cloud", "scope", "deployment_id", "owner", "paused", "automatic")},
         secrets=new.secrets,
+        rules=new.rules,
+        others=order.others_mark,
         machine_id=machine.id if machine else PAUSED,
         name=machine.name if machine else None,
         url=machine.urls[-1] if machine else None,
@@ -63,9 +65,11 @@ def _kept(
         return None
     restarts = gets_other_keys or drift is not None
     # In this order, whenever the cloud keeps other keys than the state, so does the gateway, where a plain `up` looks.
-    if old.secrets.keys == new.secrets.keys:
+    if (old.secrets.keys, old.rules, old.others) == (new.secrets.keys, new.rules, order.others_mark):
         cloud.keep_keys(order)
     machine = cloud.renew(machine, order)
+    if old.others == order.others_mark and not restarts:
+        wait.spare_on_demand()
     try:
         return wait.until_back(machine, order, None if restarts else _QUIET_SECONDS), order
     except StillServing:

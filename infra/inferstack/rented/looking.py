@@ -4,12 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from inferstack import clock
+from inferstack.contract.deployment import API_KEY
+from inferstack.control import has_callers
 from inferstack.errors import InferstackError
 from inferstack.probe import Exposed, NotYet, Probe
 from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.records import MachineInputs, MachineState
 from inferstack.rented.waiting import channel_to, prove
-from inferstack_serving.keys import key_digests
 
 # Nothing mends these but another machine.
 BROKEN = ("stopped", "failed", "deleting")
@@ -39,7 +40,8 @@ def drift_of(machine: Machine, state: MachineState) -> str | None:
 
 
 def probe_for(new: MachineInputs) -> Probe:
-    return Probe(new.model_name, new.orders[0].distinct_keys, new.retired_keys)
+    keys = sorted(new.orders[0].distinct_keys, key=lambda key: key != new.secrets.keys.get(API_KEY))
+    return Probe(new.model_name, keys, new.retired_keys, proofs=new.proofs)
 
 
 def trouble_with(cloud: Cloud, old: MachineState, new: MachineInputs, probe: Probe | None) -> str | None:
@@ -57,8 +59,8 @@ def trouble_with(cloud: Cloud, old: MachineState, new: MachineInputs, probe: Pro
             found.append(f"Downtime: {subject} was {drift}, and restarts with the right ones. The URL stays.")
         elif drift:
             found.append(f"{subject} is {drift}. Another is rented, with a new URL.")
-        elif probe and order.has_gateway and _has_other_keys(machine, order):
-            found.append(f"{subject} was {REKEYED}. It gets the right ones, and restarts nothing.")
+        elif probe and order.has_gateway and (leftover := _leftover(machine, order)):
+            found.append(f"{subject} was {leftover}")
         elif probe and (silence := _silence(replace(probe, machine_name=machine.name), machine, new)):
             found.append(f"{subject} is not sound: {silence}. Unless it recovers, another is rented, with a new URL.")
         elif machine.urls and machine.urls[-1] != old.url:
@@ -66,11 +68,16 @@ def trouble_with(cloud: Cloud, old: MachineState, new: MachineInputs, probe: Pro
     return " ".join(found) or None
 
 
-def _has_other_keys(machine: Machine, order: Order) -> bool:
+def _leftover(machine: Machine, order: Order) -> str | None:
     """Where the gateway does not tell, the probe does."""
     with suppress(NotYet, InferstackError), channel_to(machine, order) as channel:
-        return bool(channel.state()["keys"] != key_digests(order.keys))
-    return False
+        state = channel.state()
+        if not has_callers(state, order.keys, order.rules):
+            return f"{REKEYED}. It gets the right ones, and restarts nothing."
+        # A container that has restarted has no mark.
+        if (state.get("fingerprint") or order.others_mark) != order.others_mark:
+            return "left with other models by an interrupted run. It gets the right ones."
+    return None
 
 
 def _silence(probe: Probe, machine: Machine, new: MachineInputs) -> str | None:

@@ -10,6 +10,7 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.api import Unclear
+from inferstack.control import rules_from
 from inferstack.records import FORMAT
 from inferstack.rented.backend import local_state_warning
 from inferstack.rented.cloud import Cloud
@@ -120,4 +121,7 @@ def _announce(cloud: type[Cloud], old: MachineState, new: MachineInputs) -> bool
     replanned = json.loads(old.plan) != order.plan
     if order is not new.orders[0] and not new.automatic:
         pulumi.log.info(f"The {cloud.kind} stays on {order.hardware}. To move it, take that out of hardware.")
-    return replanned or (old.format, old.secrets, old.automatic) != (FORMAT, new.secrets, new.automatic)
+    if old.others != order.others_mark:
+        pulumi.log.info(f"The {cloud.kind} and its URL stay. Only a model that changes is away while it loads.")
+    was = old.format, old.secrets, old.automatic, old.others, rules_from(old.rules)
+    return replanned or was != (FORMAT, new.secrets, new.automatic, order.others_mark, rules_from(new.rules))

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from inferstack.contract.account import Owner
 from inferstack.contract.deployment import API_KEY, PREVIOUS_API_KEY
+from inferstack.probe import Proof
 from inferstack.records import Json, Record, from_shared_json
 from inferstack.rented.cloud import Order
 
@@ -38,12 +39,14 @@ class _Shared(Record):
     # Whether `hardware` is auto.
     automatic: bool | None = None
     secrets: Secrets = Field(default_factory=Secrets)
+    rules: Json | None = None
 
 
 class MachineInputs(_Shared):
     # JSON: for the previewed plan and each fallback, `plan`, `request` and `ceilingUsd`.
     candidates: str
     model_name: str
+    proofs: list[Proof] = Field(default_factory=list)
     timeout_minutes: int
     volume: Json | None = None
     ca_certificate: str | None = None
@@ -56,7 +59,7 @@ class MachineInputs(_Shared):
         return [
             Order(
                 self.deployment_id, it["plan"]["hardware"], it["request"], it["plan"], it["ceilingUsd"], self.volume,
-                self.ca_certificate, secrets.ca_key, secrets.keys, secrets.hf_token, self.control_key,
+                self.ca_certificate, secrets.ca_key, secrets.keys, secrets.hf_token, self.control_key, self.rules,
             )
             for it in from_shared_json(self.candidates)
         ]  # fmt: skip
@@ -76,6 +79,8 @@ class MachineState(_Shared):
     # The `build` of the order that it fills, and that order's plan as JSON.
     taken: str
     plan: str
+    # That order's `others_mark`.
+    others: str = ""
     # `Machine.settings` when it last answered. Format 1 had `fingerprint` instead.
     settings: dict[str, str] = Field(default_factory=dict)
     fingerprint: str | None = None

@@ -8,6 +8,7 @@ from pulumi import dynamic
 
 from inferstack.api import Json
 from inferstack.contract.deployment import Deployment
+from inferstack.contract.serving import proofs_of, rules_of
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
@@ -43,7 +44,9 @@ class RentedMachine(dynamic.Resource, module="inferstack", name="RentedMachine")
             settings=_private_texts(spec, deployment.facts) if deployment.sensitive else [],
         )
         plans = (deployment.plan, *deployment.fallbacks)
+        served = {"rules": rules_of(spec), "proofs": proofs_of(spec, deployment.plan)}
         inputs = MachineInputs.inputs(
+            **{name: value for name, value in served.items() if value},
             cloud=spec.target,
             scope=deployment.scope,
             deployment_id=deployment.id,
@@ -75,9 +78,9 @@ def candidates_of(spec: Spec, plans: Sequence[Plan], launches: Mapping[str, Json
 
 def require(cloud: type[Cloud], spec: Spec, facts: ModelFacts, problems: Sequence[Problem]) -> None:
     """Raises all that the user has yet to supply. A preview needs no account, so there the key alone only warns."""
-    if facts.gated and not spec.hf_token:
+    if facts.gated_repo and not spec.hf_token:
         way_out = "Accept its licence on the hub, then `pulumi config set --secret hfToken`"
-        problems = [*problems, Problem("hfToken", None, f"is required, because {facts.repo} is gated", way_out)]
+        problems = [*problems, Problem("hfToken", None, f"is required, because {facts.gated_repo} is gated", way_out)]
     if not cloud.key():
         missing = Problem(cloud.key_variable, None, "is not set", f"Export an API key of your {cloud.title} account")
         if pulumi.runtime.is_dry_run() and not problems:
@@ -98,6 +101,7 @@ def _ceiling(spec: Spec, previewed: Plan) -> float | None:
 
 
 def _private_texts(spec: Spec, facts: ModelFacts) -> list[str]:
-    values = (word.partition("=")[2] if word.startswith("-") else word for word in spec.engine_args)
-    texts = (*values, *spec.engine_env.values(), urlsplit(facts.url or "").query)
+    words = (word for model in spec.models for word in model.engine_args)
+    values = (word.partition("=")[2] if word.startswith("-") else word for word in words)
+    texts = (*values, *spec.engine_env.values(), *(urlsplit(it.url or "").query for it in facts.downloads))
     return [text for text in texts if len(text) >= _SHORTEST_PRIVATE_TEXT]

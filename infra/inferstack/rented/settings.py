@@ -54,4 +54,7 @@ def machine_consequences(old: Planned, new: Planned, kind: str, is_another: bool
         return [] if old.spec.paused else [f"{kind} removed", "downtime"]
     if old.spec.paused:
         return [f"{kind} rented", "URL changes"]
-    return [f"{kind} replaced", "URL changes"] if is_another else []
+    if is_another:
+        return [f"{kind} replaced", "URL changes"]
+    in_place = f"models change on the running {kind} unless its disk must grow"
+    return [in_place] if old.spec.other_models != new.spec.other_models else []

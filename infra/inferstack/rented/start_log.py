@@ -97,7 +97,10 @@ class StartLog:
     def _first(self, pattern: re.Pattern[str]) -> str | None:
         return next(filter(pattern.search, self.lines), None)
 
-    def _cleaned(self, line: str) -> str:
+    def masked(self, text: str) -> str:
         for secret in sorted(self.private, key=len, reverse=True):
-            line = line.replace(secret, MASK)
-        return _ESCAPES.sub("", line)[:600]
+            text = text.replace(secret, MASK)
+        return text
+
+    def _cleaned(self, line: str) -> str:
+        return _ESCAPES.sub("", self.masked(line))[:600]

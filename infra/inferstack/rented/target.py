@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from inferstack.contract.abilities import Bills, Pauses, QuotesPrices
+from inferstack.contract.abilities import Bills, Pauses, QuotesPrices, ServesSeveral
 from inferstack.contract.account import Account
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.target import Target
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from inferstack.rented.cloud import Cloud
 
 
-class RentedTarget(Target, Pauses, QuotesPrices, Bills):
+class RentedTarget(Target, Pauses, QuotesPrices, Bills, ServesSeveral):
     @abstractmethod
     def cloud(self) -> "type[Cloud]": ...
 
@@ -34,16 +34,12 @@ class RentedTarget(Target, Pauses, QuotesPrices, Bills):
         return next((it["request"] for it in candidates if it["plan"]["hardware"] == draft.plan.hardware), None)
 
     def legible(self, launch: Json) -> object:
-        variables = self.variables_in(launch)
+        variables = self.cloud().variables_in(launch)
         hidden = base64.b64decode(variables.get("INFERSTACK_ARGUMENTS", "")).decode()
         if given := json.loads(variables.get(LAUNCH_VARIABLE, "{}")):
             ours = {variables[name] for name in (BOOT_VARIABLE, SOURCE_VARIABLE, LAUNCH_VARIABLE)}
             return [with_texts(launch, lambda text: "" if text in ours else text), given["command"], given["download"]]
         return [launch, hidden]
-
-    @abstractmethod
-    def variables_in(self, launch: Json) -> Mapping[str, str]:
-        """Of the launch's container."""
 
     def reach(self, spec: Spec) -> Reach:
         return "public"

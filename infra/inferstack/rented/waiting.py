@@ -1,5 +1,6 @@
 """Waits for a machine's completion, tells how it is going, and ends early when it cannot come."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from inferstack.errors import InferstackError
 from inferstack.probe import Busy, KeyRefused, NotYet, Probe, trusting
 from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.start_log import HostFailed, StartLog
+from inferstack_serving.launch import LAUNCH_VARIABLE
 
 _LINES_READ = 1000
 _SECONDS_BETWEEN_REPORTS = 30
@@ -59,7 +61,7 @@ def prove(probe: Probe, machine: Machine, ca_certificate: str | None) -> None:
 class Wait:
     def __init__(self, cloud: Cloud, probe: Probe, minutes: int, private: Sequence[str]) -> None:
         self._cloud, self._probe, self._minutes = cloud, probe, minutes
-        self._log = StartLog(private)
+        self._log, self._spares = StartLog(private), False
 
     def until_ready(self, machine: Machine, order: Order, quiet_seconds: int | None) -> Machine:
         """For a machine that is not known to have served."""
@@ -72,11 +74,15 @@ class Wait:
         """With `quiet_seconds`, a log that stands still for so long ends the wait."""
         return self._until_answered(machine, order, is_new=False, quiet_seconds=quiet_seconds)
 
+    def spare_on_demand(self) -> None:
+        """For the machine that is kept with the same models: they have answered there before."""
+        self._spares = True
+
     def last_lines(self) -> str:
         return self._log.last_lines()
 
     def _until_answered(self, machine: Machine, order: Order, is_new: bool, quiet_seconds: int | None) -> Machine:
-        probe, reported_at = replace(self._probe, machine_name=machine.name), 0.0
+        probe, reported_at = replace(self._probe, machine_name=machine.name, loads=is_new or not self._spares), 0.0
         restarts = not is_new and quiet_seconds is None
         self._log = log = StartLog(self._log.private)
         for seconds in clock.polls(self._minutes * 60):
@@ -88,7 +94,8 @@ class Wait:
                 if order.has_gateway:
                     # Without the channel it may still have the right keys, which the probe tells.
                     with suppress(NoChannel), channel_to(machine, order) as channel:
-                        channel.give_keys(order.keys)
+                        channel.give_keys(order.keys, order.rules)
+                        self._give_models(channel, machine, order)
                 prove(probe, machine, order.ca_certificate)
                 return machine
             except NotYet as answer:
@@ -112,6 +119,22 @@ class Wait:
                 f"The {self._cloud.kind} {machine.id} runs and bills, but {message}. Run `pulumi up` again."
             )
         raise InferstackError(f"{message}. If it was still loading, raise startTimeoutMinutes")
+
+    def _give_models(self, channel: Channel, machine: Machine, order: Order) -> None:
+        state = channel.state()
+        if not (order.others or state.get("models", [])[1:]) or state["fingerprint"] == order.others_mark:
+            return
+        # Until then the log tells more than a request that waits.
+        if not state["ready"]:
+            raise NotYet("its models are loading")
+        launches = (self._cloud.variables_in(order.request)[LAUNCH_VARIABLE], *order.others)
+        try:
+            channel.give_models([json.loads(it) for it in launches], order.others_mark, self._minutes * 60)
+        except InferstackError as error:
+            raise StillServing(
+                f"The {self._cloud.kind} {machine.id} did not take the new models, and serves those that it had. "
+                f"{self._log.masked(str(error))}"
+            ) from None
 
     def _current(self, machine: Machine) -> Machine:
         try:

@@ -13,6 +13,7 @@ from inferstack.models.facts import ModelFacts
 from inferstack.models.pinning import pinned
 from inferstack.plan import Choice, Plan
 from inferstack.records import FORMAT, Json, Record, from_shared_json, shared_json
+from inferstack.resources.revisions import by_stamp, facts_for, references_in
 from inferstack.spec import Spec
 from inferstack.values import MASK, Effect
 from inferstack.versions import installed_version
@@ -27,6 +28,8 @@ class Launch(Record):
     rendered: Json
     # Of the inferstack that rendered it.
     version: str
+    # Its gateway can be given clients and origins as it runs.
+    takes_callers: bool = False
 
 
 class Wish(Record):
@@ -34,6 +37,8 @@ class Wish(Record):
 
     settings: str
     model: str
+    # The other models' and the adapters' stamps, by name.
+    others: str = "{}"
     # The target's `launch_inputs`, and `sensitive`.
     launch_inputs: str = "{}"
 
@@ -67,8 +72,12 @@ class Frozen(Wish):
     def by_hardware(self) -> dict[str, Launch]:
         return {hardware: Launch.read(launch) for hardware, launch in from_shared_json(self.launches).items()}
 
+    def revision_of(self, name: str | None) -> str | None:
+        """None names the first model."""
+        return (self.model_facts if name is None else self.model_facts.beside[name]).revision
+
     def fulfils(self, wish: Wish) -> bool:
-        return (self.settings, self.model, self.launch_inputs) == (wish.settings, wish.model, wish.launch_inputs)
+        return Wish.read(self.stored()).stored() == Wish.read(wish.stored()).stored()
 
     def with_launches(self, launches: dict[str, Launch]) -> "Frozen":
         text = shared_json({hardware: launch.stored() for hardware, launch in launches.items()})
@@ -102,42 +111,52 @@ class Freezer:
                 if (old.facts, old.launch_inputs) == (frozen.facts, wish.launch_inputs)
                 and plan.launched() in (it.launched() for it in old.plans)
             )
-            launches[plan.hardware] = next(filter(None, kept), None) or _rendered(target, frozen.draft(spec, plan))
+            able = (it for it in kept if it and (it.takes_callers or not spec.has_callers))
+            launches[plan.hardware] = next(able, None) or _rendered(target, frozen.draft(spec, plan))
         return frozen.with_launches(launches)
 
     def unpinned(self, wish: Wish) -> Wish:
         """Writing down the revision that is frozen anyway changes nothing, so it is read as the model without it."""
-        settings = json.loads(wish.settings)
-        for old in self.known:
-            plain = json.loads(old.settings)["model"]
-            if settings["model"] == pinned(plain, old.model_facts.revision) != plain:
-                text = json.dumps({**settings, "model": plain}, sort_keys=True)
-                return wish.model_copy(update={"settings": text, "model": wish.model.replace(settings["model"], plain)})
-        return wish
+        settings, stamps = json.loads(wish.settings), {None: wish.model, **json.loads(wish.others)}
+        # By name and pinned reference. The newest come last, and win.
+        plain = {
+            (name, with_revision): block[key]
+            for old in reversed(self.known)
+            for name, block, key in references_in(json.loads(old.settings))
+            if (with_revision := pinned(block[key], old.revision_of(name))) != block[key]
+        }
+        for name, block, key in references_in(settings):
+            if found := plain.get((name, block[key])):
+                stamps[name], block[key] = stamps[name].replace(block[key], found), found
+        first = stamps.pop(None)
+        texts = {"settings": json.dumps(settings, sort_keys=True), "others": json.dumps(stamps, sort_keys=True)}
+        return wish.model_copy(update={**texts, "model": first})
 
     def _planned(self, wish: Wish, spec: Spec, target: Target, hub_token: str | None) -> Frozen:
         if alike := self._alike(wish, spec, Effect.PLAN):
             return Frozen.read({**wish.stored(), "facts": alike[0].facts, "choice": alike[0].choice})
 
         # Imported late, so that an `up` with no changes loads neither the hub client nor the planner.
-        from inferstack.contract.planner import choose_plan, read_facts
+        from inferstack.contract.planner import choose_plan
 
-        same_model = next((old for old in self.known if old.model == wish.model), None)
-        facts = same_model.model_facts if same_model else read_facts(target, spec, spec.models[0], hub_token)
-        texts = {
-            "facts": same_model.facts if same_model else facts.model_dump_json(),
-            "choice": choose_plan(target, spec, [facts]).model_dump_json(),
-        }
+        known: dict[str, ModelFacts] = {}
+        for old in reversed(self.known):
+            known |= by_stamp(old.model_facts, old.model, old.others)
+        facts = facts_for(spec, target, wish.model, wish.others, known, hub_token)
+        # An earlier release wrote the same facts as another text, and a launch is kept only for the same text.
+        text = next((old.facts for old in self.known if old.model_facts == facts), None) or facts.model_dump_json()
+        texts = {"facts": text, "choice": choose_plan(target, spec, facts.each).model_dump_json()}
         return Frozen.read({**wish.stored(), **texts})
 
     def _alike(self, wish: Wish, spec: Spec, effect: Effect) -> list[Frozen]:
         return [
             old
             for old in self.known
-            if old.model == wish.model
+            if (old.model, old.others) == (wish.model, wish.others)
             and self.parse(json.loads(old.settings))[0].to_settings(effect) == spec.to_settings(effect)
         ]
 
 
 def _rendered(target: Target, draft: Draft) -> Launch:
-    return Launch(format=FORMAT, rendered=target.render(draft), version=installed_version())
+    rendered, takes_callers = target.render(draft), target.takes_callers(draft.spec)
+    return Launch(format=FORMAT, rendered=rendered, version=installed_version(), takes_callers=takes_callers)

@@ -13,7 +13,7 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.contract.abilities import Settles
-from inferstack.contract.launch import UPGRADE_VARIABLE, model_stamp
+from inferstack.contract.launch import UPGRADE_VARIABLE, model_stamp, other_stamps
 from inferstack.contract.target import Target
 from inferstack.errors import without_queries
 from inferstack.records import FORMAT, Json
@@ -52,6 +52,8 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
         """`by_command` is for `inferstack pause` and `resume`, whose checkout may hold another model or Dockerfile."""
         self.upgrading = bool(os.environ.get(UPGRADE_VARIABLE)) and not by_command
         texts = {"settings": settings_text(spec), "model": model_stamp(spec), "facts": "", "launches": ""}
+        if others := other_stamps(spec):
+            texts["others"] = json.dumps(others, sort_keys=True)
         is_hidden = sensitive or has_signed_url(spec)
         record = PlanRecord.inputs(
             **{key: pulumi.Output.secret(text) if is_hidden else text for key, text in texts.items()},
@@ -78,7 +80,8 @@ class FrozenPlan(dynamic.Resource, module="inferstack", name="Plan"):
 
 def has_signed_url(spec: Spec) -> bool:
     """Its query is a credential, whether or not the user made the setting a secret."""
-    return any(without_queries(str(it.reference)) != str(it.reference) for it in spec.models)
+    references = (str(it) for model in spec.models for it in (model.reference, *model.adapters.values()))
+    return any(without_queries(it) != it for it in references)
 
 
 def _record_of(outputs: Properties) -> PlanRecord:

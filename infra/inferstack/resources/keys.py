@@ -1,10 +1,11 @@
 """Remembers the keys that an endpoint had, before a machine gets others. So `up` can prove that they have ended.
 
-It also makes the control key, which changes the others in a running gateway and is no output.
+It also makes the control key, which changes the others in a running gateway and is no output, and each
+client's key, which lasts exactly as long as its name.
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pulumi
 from pulumi import dynamic
@@ -22,6 +23,8 @@ class KeyRecord(Record):
     # The newest first.
     retired: list[str] = Field(default_factory=list, repr=False)
     control_key: str | None = Field(default=None, repr=False)
+    clients: list[str] = Field(default_factory=list)
+    client_keys: dict[str, str] = Field(default_factory=dict, repr=False)
 
 
 class Keys(dynamic.Resource, module="inferstack", name="Keys"):
@@ -32,12 +35,15 @@ class Keys(dynamic.Resource, module="inferstack", name="Keys"):
         provider: dynamic.ResourceProvider,
         name: str,
         keys: Mapping[str, pulumi.Output[str]],
+        clients: Sequence[str],
         opts: pulumi.ResourceOptions,
     ) -> None:
         inputs = KeyRecord.inputs(keys=pulumi.Output.secret(dict(keys)), retired=None, control_key=None)
-        secret = pulumi.ResourceOptions(additional_secret_outputs=["keys", "retired", "controlKey"])
+        inputs |= KeyRecord.inputs(clients=list(clients), client_keys=None) if clients else {}
+        secret = pulumi.ResourceOptions(additional_secret_outputs=["keys", "retired", "controlKey", "clientKeys"])
         super().__init__(provider, name, inputs, opts.merge(secret))
         self.control_key: pulumi.Output[str] = vars(self)["controlKey"]
+        self.client_keys: dict[str, pulumi.Output[str]] = {it: vars(self)["clientKeys"][it] for it in clients}
 
 
 class KeysLifecycle(dynamic.ResourceProvider):
@@ -52,16 +58,26 @@ class KeysLifecycle(dynamic.ResourceProvider):
             pulumi.log.warn(
                 "The key in use ends, and its clients get 401. To move them over first, set previousApiKey."
             )
-        return dynamic.DiffResult(changes=changes)
+        clients = news.get("clients") or []
+        if revoked := sorted(old.client_keys.keys() - set(clients)):
+            pulumi.log.warn(f"The key of {', '.join(revoked)} ends for good. A name that returns gets a new one.")
+        return dynamic.DiffResult(changes=changes or old.client_keys.keys() != set(clients))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult("keys", KeyRecord(keys=KeyRecord.read(props).keys, control_key=_new_key()).stored())
+        return dynamic.CreateResult("keys", _following(KeyRecord(), KeyRecord.read(props)).stored())
 
     def update(self, _id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        old, keys = KeyRecord.read(olds), KeyRecord.read(news).keys
-        retired = [key for key in dict.fromkeys((*old.keys.values(), *old.retired)) if key not in keys.values()]
-        new = KeyRecord(keys=keys, retired=retired[:_MOST_RETIRED], control_key=old.control_key or _new_key())
-        return dynamic.UpdateResult(new.stored())
+        return dynamic.UpdateResult(_following(KeyRecord.read(olds), KeyRecord.read(news)).stored())
+
+
+def _following(old: KeyRecord, new: KeyRecord) -> KeyRecord:
+    client_keys = {name: old.client_keys.get(name) or f"sk-{_new_key()}" for name in new.clients}
+    had, has = [*old.keys.values(), *old.client_keys.values()], [*new.keys.values(), *client_keys.values()]
+    retired = [key for key in dict.fromkeys((*had, *old.retired)) if key not in has]
+    # All that end now are proven, however many they are.
+    kept = retired[: max(_MOST_RETIRED, len(set(had) - set(has)))]
+    control_key = old.control_key or _new_key()
+    return KeyRecord(keys=new.keys, retired=kept, control_key=control_key, clients=new.clients, client_keys=client_keys)
 
 
 def _new_key() -> str:

@@ -66,7 +66,10 @@ class Ledger(Record):
             or settings[key] in self.earlier.get(key, ())
             or (has_history and key in self.earlier)
         ]
-        harms = ["end the key in use"] * ends_key + [f"undo the deployed {', '.join(undone)}"] * bool(undone)
+        revoked = [key.partition(".")[2] for key in undone if key.startswith("clients.") and key not in settings]
+        undone = [key for key in undone if key.partition("clients.")[2] not in revoked]
+        harms = ["end the key in use"] * ends_key + [f"revoke the key of {', '.join(revoked)}"] * bool(revoked)
+        harms += [f"undo the deployed {', '.join(undone)}"] * bool(undone)
         if harms:
             self._refuse(
                 f"This checkout lacks the settings of a newer deployment, and this `up` would {' and '.join(harms)}.",

@@ -7,6 +7,7 @@ from inferstack.engines import find_engine
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.run import Run
 from inferstack.inference_service.target import ServiceTarget
+from inferstack.models.reference import HubModel, ModelReference
 from inferstack.review.checks import Checked
 from inferstack.spec import Spec
 from inferstack.targets import find_target
@@ -20,7 +21,9 @@ def for_clients(old: Checked, new: Checked) -> Iterator[str]:
         return
     if before.name != after.name:
         yield f"Clients must send the model name {after.name} in place of {before.name}."
+    yield from _names(before, after)
     yield from _access(before, after)
+    yield from _clients(before, after)
     if after.min_replicas == 0 < before.min_replicas:
         yield "It scales to zero: after a quiet spell, a request waits for the model to load."
     if not (old.plan and new.plan):
@@ -28,6 +31,7 @@ def for_clients(old: Checked, new: Checked) -> Iterator[str]:
     is_known = (old.is_planned and new.is_planned) or before.context != after.context
     if is_known and new.plan.context < old.plan.context:
         yield f"Shorter context: requests of over {new.plan.context} tokens are refused. It was {old.plan.context}."
+    yield from _other_limits(old, new)
     had, has = _abilities(old), _abilities(new)
     for ability in (_TOOLS, _REASONING):
         if (had[ability], has[ability]) == (True, False):
@@ -36,10 +40,49 @@ def for_clients(old: Checked, new: Checked) -> Iterator[str]:
             yield f"Clients may lose {ability}."
 
 
+def _names(before: Spec, after: Spec) -> Iterator[str]:
+    had, has = (
+        {name for it in spec.models for name in (it.name, *it.aliases, *it.adapters)} for spec in (before, after)
+    )
+    if lost := sorted(had - has - {before.name}):
+        yield f"Requests for {', '.join(lost)} get 404."
+
+
+def _other_limits(old: Checked, new: Checked) -> Iterator[str]:
+    assert old.spec and new.spec and old.plan and new.plan
+    if not (old.is_planned and new.is_planned):
+        return
+    were = {it.name: (it, plan) for it, plan in zip(old.spec.models, old.plan.models, strict=True)}
+    for model, plan in zip(new.spec.models, new.plan.models, strict=True):
+        if model.name not in were:
+            continue
+        was, was_planned = were[model.name]
+        if model.prefix and plan.context < was_planned.context:
+            yield f"Shorter context for {model.name}: {plan.context} tokens. It was {was_planned.context}."
+        if plan.task != was_planned.task:
+            yield f"The task of {model.name} changes from {was_planned.task} to {plan.task}, so its clients get 400."
+        elif plan.task == "embed" and _weights(was.reference) != _weights(model.reference):
+            yield f"Vectors of {model.name} cannot be compared with those that clients have stored."
+
+
+def _weights(reference: ModelReference) -> object:
+    return reference.repo if isinstance(reference, HubModel) else str(reference).partition("?")[0]
+
+
+def _clients(before: Spec, after: Spec) -> Iterator[str]:
+    if revoked := [name for name in before.clients if name not in after.clients]:
+        yield f"The key of {', '.join(revoked)} ends for good."
+    if added := [name for name in after.clients if name not in before.clients]:
+        yield f"The clientKeys output gets a key for {', '.join(added)}."
+    if after.cors_origins and (not before.cors_origins or set(before.cors_origins) - set(after.cors_origins)):
+        yield f"Browsers may call it only from {', '.join(after.cors_origins)}."
+
+
 def _access(before: Spec, after: Spec) -> Iterator[str]:
     was, now = (find_target(spec.target).reach(spec) for spec in (before, after))
     if now == "public" != was:
-        yield "It becomes public: the URL can be reached from the internet."
+        whence = "other machines" if after.target == "local" else "the internet"
+        yield f"It becomes public: the URL can be reached from {whence}."
     elif was != now:
         only = "inside the cluster" if now == "cluster" else "on the machine that runs it"
         yield f"Its reach changes from {was} to {now}: only clients {only} can call it."

@@ -1,6 +1,6 @@
 """Says how two versions of one stack differ: a line of few words, and sentences on what follows from it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +13,7 @@ from inferstack.review import secrets
 from inferstack.review.abilities import for_clients
 from inferstack.review.checks import Checked, guessed, monthly_usd
 from inferstack.review.stack_file import STAND_IN, StackFile
-from inferstack.spec import Spec
+from inferstack.spec import ModelBlock, Spec
 from inferstack.targets import find_target
 from inferstack.values import folded
 
@@ -33,7 +33,7 @@ class Difference:
     effects: list[str] = field(default_factory=list)
 
 
-def shown_model(spec: Spec) -> str:
+def shown_model(spec: ModelBlock) -> str:
     """A signed URL's query is a credential."""
     text = str(spec.model).partition("?")[0]
     return "(encrypted)" if text.startswith(STAND_IN) else text
@@ -100,7 +100,8 @@ def _setting_changes(old: Version, new: Version) -> Iterator[str]:
     told: set[str] = set()
     if before and after:
         yield from _changed_values(old.checked, new.checked)
-        flat = _flat(before), _flat(after)
+        both = before.other_models.keys() & after.other_models.keys()
+        flat = _flat(before, both), _flat(after, both)
         others = sorted(key for key in {*flat[0], *flat[1]} - _TOLD_WITH_VALUES if flat[0].get(key) != flat[1].get(key))
     else:
         others = []
@@ -144,6 +145,12 @@ def _changed_values(old: Checked, new: Checked) -> Iterator[str]:
         elif folded(was) != folded(now):
             # The plan comes out the same, or is unknown.
             yield f"{name} {was} to {now}"
+    for name in sorted({*before.other_models, *after.other_models}):
+        had, has = before.other_models.get(name), after.other_models.get(name)
+        if had and has:
+            yield from (f"models.{name}{text.removeprefix('model')}" for text in _model_change(had, has))
+        else:
+            yield f"models.{name} added as {shown_model(has)}" if has else f"models.{name} removed"
     if before.paused != after.paused:
         yield "paused" if after.paused else "resumed"
 
@@ -152,7 +159,7 @@ def _typed(value: object) -> str:
     return (",".join(value) if isinstance(value, tuple) else str(value or "")) or "auto"
 
 
-def _model_change(before: Spec, after: Spec) -> Iterator[str]:
+def _model_change(before: ModelBlock, after: ModelBlock) -> Iterator[str]:
     was, now = before.model, after.model
     if was == now or "(encrypted)" in (shown_model(before), shown_model(after)):
         return
@@ -164,10 +171,12 @@ def _model_change(before: Spec, after: Spec) -> Iterator[str]:
         yield f"model {shown_model(before)} to {shown_model(after)}"
 
 
-def _flat(spec: Spec) -> dict[str, object]:
+def _flat(spec: Spec, models: Collection[str]) -> dict[str, object]:
     """To be told by name alone: an environment may hold credentials."""
     settings = spec.to_settings()
     block = settings.pop(spec.target, {})
+    others = settings.pop("models", {})
+    settings |= {f"models.{name}.{key}": it for name in models for key, it in others[name].items() if key != "model"}
     return {**settings, **{f"{spec.target}.{key}": value for key, value in block.items()}}
 
 

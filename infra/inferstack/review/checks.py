@@ -38,6 +38,13 @@ class Checked:
         return Planned(self.spec, self.plan) if self.spec and self.plan else None
 
     @property
+    def all_facts(self) -> ModelFacts:
+        """The first model's, with the others' in them."""
+        assert self.spec
+        others = {model.name: it for model, it in zip(self.spec.models[1:], self.facts[1:], strict=True)}
+        return self.facts[0].model_copy(update={"others": others})
+
+    @property
     def is_planned(self) -> bool:
         return self.plan is not None and not self.unchecked
 
@@ -46,7 +53,7 @@ class Checked:
         """The repository. On `local`, each person's own login will do."""
         if self.spec is None or self.spec.hf_token or self.spec.target == "local":
             return None
-        return next((it.repo for it in self.facts if it.gated), None)
+        return next(filter(None, (it.gated_repo for it in self.facts)), None)
 
 
 def monthly_usd(planned: Planned) -> float | None:
@@ -93,13 +100,13 @@ class Checker:
             # What fails on any computer is still a mistake.
             reason = f"It runs on each person's own machine. On this one: {error}"
             return Checked(spec, facts, _on_any_machine(spec, facts, offer).plan, unchecked=reason)
-        target.render(Draft(spec, facts[0], choice.plan))
+        target.render(Draft(spec, Checked(spec, facts).all_facts, choice.plan))
         notes = (*(note for known in facts for note in known.notes), *choice.warnings)
         return Checked(spec, facts, choice.plan, choice.fallbacks, notes=notes)
 
     def _facts_of(self, spec: Spec, model: ModelSettings) -> ModelFacts:
         target = find_target(spec.target)
-        key = (model.reference, reads_only_gguf(allowed_engines(target, spec)))
+        key = (model.reference, *model.adapters.items(), model.prefix, reads_only_gguf(allowed_engines(target, spec)))
         if key not in self._facts:
             try:
                 self._facts[key] = read_facts(target, spec, model, None)
@@ -109,7 +116,8 @@ class Checker:
         if isinstance(found, ModelFacts):
             return found
         # The stack's own token may see more than this machine's, and a path is each person's own.
-        if isinstance(model.reference, LocalModel) or (isinstance(found, HiddenFromToken) and spec.hf_token):
+        is_own = any(isinstance(it, LocalModel) for it in (model.reference, *model.adapters.values()))
+        if is_own or (isinstance(found, HiddenFromToken) and spec.hf_token):
             raise OutOfReach(str(found))
         raise found
 
@@ -122,7 +130,7 @@ def refusals(old: Checked | None, new: Checked, file: StackFile) -> str | None:
     deployed = old.spec if old and old.spec and old.spec.target == target.name else None
     found: list[Problem | str] = []
     if isinstance(target, Refuses):
-        found += target.refusals(Proposal(deployed, new.spec, new.facts[0], file.config))
+        found += target.refusals(Proposal(deployed, new.spec, new.all_facts, file.config))
     if (gated := new.gated_without_token) and deployed and deployed.hf_token:
         found.append(Problem("hfToken", None, f"is required, because {gated} is gated", "Put it back"))
     return "\n".join(text for text in map(str, found) if STAND_IN not in text) or None

@@ -96,11 +96,11 @@ def _row(review: Review) -> tuple[str, ...]:
     price, needed, available = monthly_usd(review.planned), plan.needed_bytes, plan.available_bytes
     return (
         _cell(review.stack),
-        _cell(shown_model(spec)),
+        ", ".join(_cell(shown_model(it)) for it in (spec, *(spec.other_models[it.name] for it in spec.models[1:]))),
         _cell(plan.hardware) + (" (paused)" if spec.paused else ""),
         {True: "yes", False: "**no**", None: "unknown"}[plan.fits],
         f"{needed / 2**30:.1f} of {available / 2**30:.1f} GiB" if needed and available else "unknown",
-        f"{plan.context} x {plan.concurrency}",
+        ", ".join(f"{it.context} x {it.concurrency}" for it in plan.models),
         "unknown" if plan.tokens_per_second is None else f"{plan.tokens_per_second:.0f}",
         "unknown" if price is None else f"{price:,.0f}",
     )

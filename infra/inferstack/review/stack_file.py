@@ -88,7 +88,11 @@ class StackFile:
     def reading(self) -> Reading:
         """With stand-ins for what is encrypted. Raises `SettingsError` for what is wrong whatever they stand for."""
         encrypted = [it for it in self.entries.values() if it.is_ours and it.is_encrypted and not it.is_secret_setting]
-        sizing = [it for it in encrypted if {"model", "engineargs"} & set(it.words) or it.words[-1] == "engineenv"]
+        sizing = [
+            it
+            for it in encrypted
+            if {"model", "models", "adapters", "engineargs"} & set(it.words) or it.words[-1] == "engineenv"
+        ]
         left_out = [it for it in encrypted if it.words[0] == "hardware"]
         try:
             return Reading(self._parsed(left_out), _names(sizing + left_out))
@@ -125,7 +129,10 @@ def _with_stand_ins(value: Any, path: Path, left_out: set[Path]) -> Any:
     if is_encrypted(value):
         text = STAND_IN + digest(str(value))
         shapes = {"model": f"{text}/model", "engineenv": {"ENCRYPTED": text}}
-        return shapes.get(folded(path[-1].rpartition(":")[2].rpartition(".")[2]), text) if path else value
+        words = [folded(word) for word in ".".join(path).rpartition(":")[2].split(".")]
+        # The short form of a model, and an adapter, end in the user's own name.
+        is_reference = words[-2:-1] in (["models"], ["adapters"])
+        return shapes.get("model" if is_reference else words[-1], text) if path else value
     if not isinstance(value, dict | list):
         return value
     pairs = value.items() if isinstance(value, dict) else enumerate(value)

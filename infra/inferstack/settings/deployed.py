@@ -57,6 +57,8 @@ def revealed(spec: Spec) -> Json:
 def digests(spec: Spec, settings: Mapping[str, Any]) -> dict[str, str]:
     """By dotted key. Of the secrets only the keys count: a token or a kubeconfig may be each person's own."""
     keys = {key: settings[key] for key in (API_KEY, PREVIOUS_API_KEY) if key in settings}
+    # Each client on its own, so that a checkout which lacks one is seen to end that key.
+    keys["clients"] = dict.fromkeys(spec.clients, True)
     return {key: digest(value, 16) for key, value in _flat(spec.to_settings() | keys) if value != MASK}
 
 

@@ -91,11 +91,20 @@ class KeyTree:
     def _place_entry(self, into: dict[str, Any], block: type[Settings], at: Path, value: object) -> None:
         """One block of a map. Its name, which ends `at`, is the user's own and stays as it was typed."""
         entries = decoded(value)
-        if isinstance(entries, Mapping) and isinstance(into.setdefault(at[-1], {}), dict):
-            for key, item in entries.items():
+        if not isinstance(entries, Mapping):
+            if not _is_blank(value):
+                self._set(into, at, value)
+            return
+        for key, item in entries.items() or [("", None)]:
+            head, _, below = str(key).partition(".")
+            # No key starts with a digit, so that dot was part of a name such as qwen2.5.
+            if head[:1].isdigit():
+                self._place_entry(into, block, (*at[:-1], f"{at[-1]}.{head}"), {below: item} if below else item)
+            elif isinstance(into.setdefault(at[-1], {}), dict):
                 self._place(into[at[-1]], annotations_of(block), at, str(key), item)
-        elif not _is_blank(value):
-            self._set(into, at, value)
+            else:
+                self._set(into, at, value)
+                return
 
     def _set(self, into: dict[str, Any], at: Path, value: object) -> None:
         if at[-1] in into and str(into[at[-1]]) != str(value):

@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from inferstack.contract.target import Target
 from inferstack.errors import Mistake, Problem, SettingsError
-from inferstack.settings.keys import KeyTree, annotation_at, annotations_of, is_secret, spelling
+from inferstack.settings.keys import KeyTree, all_keys, annotation_at, annotations_of, is_secret, spelling
 from inferstack.settings.rules import shared_problems
 from inferstack.spec import Spec
 from inferstack.targets import TARGET_NAMES, find_target
@@ -37,7 +37,10 @@ def parse_settings(raw: Mapping[str, object], default_name: str) -> Spec:
         spec = spec.model_copy(update={"block": block}) if block else spec
         found = [*shared_problems(spec, target), *(target.check(spec) if block else ())]
         already = {problem.key for problem in problems}
-        problems += [problem for problem in found if problem.key not in already]
+        # A setting that was left out for its mistake is not missing.
+        if "clients" in already:
+            found = [problem for problem in found if not problem.key.startswith("clientLimits.")]
+        problems += [problem for problem in dict.fromkeys(found) if problem.key not in already]
     if problems or spec is None:
         raise SettingsError(problems)
     return spec
@@ -106,13 +109,23 @@ def _problems(details: list[ErrorDetails], model: type[Settings], prefix: str) -
         # Whole blocks, environments and URLs with a password stay unshown, like secrets.
         typed = detail["input"]
         hidden = annotation is None or is_secret(annotation) or path[-1] == "engineEnv" or _has_login(typed)
+        # So does a block of settings where one value belongs: a misplaced key may hold a secret.
+        hidden = hidden or (path[-1] == "model" and isinstance(typed, list | dict))
         cause = detail.get("ctx", {}).get("error")
         if detail["type"] == "missing":
             yield Problem(key, None, "is required", f"Set it with `pulumi config set {key} VALUE`")
+        elif detail["type"] in ("dict_type", "model_type"):
+            yield Problem(key, None, "is not one value, but holds named ones", _path_example(key, model, path))
         elif isinstance(cause, Mistake):
             yield Problem(key, None if hidden else typed, cause.reason, cause.way_out)
         else:
             yield Problem(key, None if hidden else typed, "is not valid", detail["msg"].rstrip("."))
+
+
+def _path_example(key: str, model: type[Settings], path: tuple[str, ...]) -> str:
+    below = (it.split(".") for it, _ in all_keys(annotations_of(model)))
+    rest = next((parts[len(path) :] for parts in below if parts[0] == path[0]), []) or ["<name>"]
+    return f"Set them like `pulumi config set --path {'.'.join((key, *rest))} VALUE`"
 
 
 def _has_login(value: object) -> bool:

@@ -8,6 +8,7 @@ from inferstack.contract.target import Target
 from inferstack.engines.reserved import reserved_problems
 from inferstack.errors import Problem
 from inferstack.models.reference import LocalModel, StoredModel
+from inferstack.settings.sharing import sharing_problems
 from inferstack.spec import Spec
 from inferstack.values import MASK
 
@@ -24,6 +25,7 @@ def shared_problems(spec: Spec, target: Target) -> Iterator[Problem]:
     yield from _model_problems(spec, target)
     yield from _replica_problems(spec, target)
     yield from _key_problems(spec, target)
+    yield from sharing_problems(spec, target)
     if spec.paused and not isinstance(target, Pauses):
         yield Problem("paused", True, f"is not possible on target {target.name}", "Remove it, or run `pulumi destroy`")
     if spec.engine and spec.engine not in target.engines:
@@ -36,10 +38,13 @@ def shared_problems(spec: Spec, target: Target) -> Iterator[Problem]:
 def _model_problems(spec: Spec, target: Target) -> Iterator[Problem]:
     way_out = "Name a hub repository, such as org/repo:Q4_K_M"
     readable = target.readable if isinstance(target, ReadsStorage) else ()
-    if isinstance(spec.model, LocalModel) and LocalModel not in readable:
-        yield Problem("model", spec.model, f"is on this machine, out of reach of target {target.name}", way_out)
-    if isinstance(spec.model, StoredModel) and StoredModel not in readable:
-        yield Problem("model", spec.model, f"is in storage that target {target.name} cannot read", way_out)
+    for model in spec.models:
+        adapters = {f"{model.prefix}adapters.{name}": it for name, it in model.adapters.items()}
+        for key, reference in {f"{model.prefix}model": model.reference, **adapters}.items():
+            if isinstance(reference, LocalModel) and LocalModel not in readable:
+                yield Problem(key, reference, f"is on this machine, out of reach of target {target.name}", way_out)
+            if isinstance(reference, StoredModel) and StoredModel not in readable:
+                yield Problem(key, reference, f"is in storage that target {target.name} cannot read", way_out)
 
 
 def _replica_problems(spec: Spec, target: Target) -> Iterator[Problem]:

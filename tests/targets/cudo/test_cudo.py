@@ -73,6 +73,7 @@ def test_a_domain_must_lead_to_the_new_vm_before_it_is_ready(stack, monkeypatch)
 
     monkeypatch.setattr(Probe, "prove", prove)
     monkeypatch.setattr("inferstack.control.Channel.give_keys", lambda *_: None)
+    monkeypatch.setattr("inferstack.control.Channel.state", lambda *_: {})
     monkeypatch.setattr("inferstack.targets.cudo.cloud.read_log", lambda *_: iter(()))
     stack.cloud.boot = lambda *_: None
     stack.up(**{"cudo.port": None, "domain": "LLM.example.com."})

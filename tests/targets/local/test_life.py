@@ -13,6 +13,7 @@ import requests
 from openai import OpenAI
 
 from inferstack.errors import InferstackError
+from inferstack.models.facts import ModelFacts
 from inferstack.targets.local.preparation import engine_for
 from inferstack.targets.local.processes import DAEMON, MARK, stop
 from inferstack.targets.local.record import ServerRecord
@@ -223,4 +224,4 @@ def test_a_plain_up_ends_what_a_killed_run_left_and_a_replacement_keeps_the_serv
 def test_a_plan_for_the_gpu_is_not_served_from_the_cpu(llama_server):
     record = ServerRecord(deployment_id="a" * 10, launch="", facts="", on_gpu=True, server_path=str(llama_server))
     with pytest.raises(InferstackError, match="set hardware to CPU"):
-        engine_for(record, None, print)
+        engine_for(record, ModelFacts(reference="m.gguf", source="disk", format="gguf"), None, print)

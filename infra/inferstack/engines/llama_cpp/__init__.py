@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from inferstack.engines.interface import Engine, Image, Owner
-from inferstack.engines.llama_cpp.arguments import cuda_arguments, environment, server_arguments
+from inferstack.engines.llama_cpp.arguments import (
+    cuda_arguments,
+    environment,
+    has_own_projector,
+    server_arguments,
+    wants_projector,
+)
+from inferstack.engines.options import EngineOptions
 from inferstack.engines.run import Run
 
 if TYPE_CHECKING:
@@ -47,6 +54,12 @@ class LlamaCpp(Engine):
 
     def command(self, run: Run, program: str | None = None, extra: Sequence[str] = ()) -> list[str]:
         return [program or "llama-server", *extra, *self.arguments(run)]
+
+    def needs_projector(self, run: Run) -> bool:
+        return wants_projector(run.facts, run.task, EngineOptions(run.settings))
+
+    def reads_images(self, run: Run) -> bool:
+        return has_own_projector(EngineOptions(run.settings))
 
     def image_command(self, run: Run) -> list[str]:
         return self.command(run, self.image.program, cuda_arguments(run))

@@ -1,7 +1,9 @@
 """llama-server's arguments. The model's path, the address and the threads are added where it runs."""
 
-from inferstack.engines.options import flag_name
+from inferstack.engines.options import EngineOptions, flag_name
 from inferstack.engines.run import Run
+from inferstack.models.facts import ModelFacts, Task
+from inferstack.models.selection import DEFAULT_QUANT
 
 # A checkpoint copies a slot's sliding-window or recurrent state; the engine would keep 32 for each slot.
 CHECKPOINTS_PER_SLOT = 2
@@ -15,6 +17,32 @@ REQUIRED_FLAGS = (
     "--spec-type",
     "ngram-simple",
 )
+_MICRO_BATCH = 512
+_OWN_PROJECTOR = ("-mm", "--mmproj", "-mmu", "--mmproj-url", "LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL")
+
+
+def conversion_of(facts: ModelFacts, task: Task, quant: str | None) -> str:
+    """What a checkpoint becomes. Four bits would move vectors and reorder close scores."""
+    if quant or task == "chat":
+        return quant or DEFAULT_QUANT
+    return "Q8_0" if facts.shape and not facts.shape.is_encoder else "F16"
+
+
+def wants_projector(facts: ModelFacts, task: Task, options: EngineOptions) -> bool:
+    is_unwanted = has_own_projector(options) or options.find("--no-mmproj", "--no-mmproj-auto")
+    return facts.vision is not None and task == "chat" and not is_unwanted
+
+
+def has_own_projector(options: EngineOptions) -> bool:
+    return options.find(*_OWN_PROJECTOR) is not None
+
+
+def whole_input_batch(facts: ModelFacts, task: Task, context: int) -> int | None:
+    """Tokens at once, for a model that gives vectors or scores. Only one that reads the last token can take parts."""
+    if task == "chat":
+        return None
+    in_parts = facts.shape and not facts.shape.is_encoder and facts.pooling in (None, "last")
+    return _MICRO_BATCH if in_parts else max(context, _MICRO_BATCH)
 
 
 def server_arguments(run: Run) -> list[str]:
@@ -25,6 +53,7 @@ def server_arguments(run: Run) -> list[str]:
         *("--parallel", str(run.plan.concurrency)),
         "--no-webui",
         "--no-slots",
+        *{"chat": (), "embed": ("--embeddings",), "rerank": ("--rerank",)}[run.task],
     ]
     given = _given(run)
     tuned = [
@@ -62,14 +91,32 @@ def _given(run: Run) -> set[str]:
 
 def _tuning(run: Run) -> dict[tuple[str, ...], str]:
     layers = "all" if run.machine.device == "gpu" else "0"
-    return {
+    always: dict[tuple[str, ...], str] = {
         ("--n-gpu-layers", "-ngl", "--gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"): layers,
         # The plan has already fitted the model; the engine must not shrink it on its own.
         ("--fit", "-fit", "LLAMA_ARG_FIT"): "off",
         ("--cache-ram", "-cram", "LLAMA_ARG_CACHE_RAM"): str(run.plan.prompt_cache_bytes // 2**20),
+    }
+    return {**always, **(_for_chat() if run.task == "chat" else _for_vectors(run))}
+
+
+def _for_chat() -> dict[tuple[str, ...], str]:
+    return {
         ("--ctx-checkpoints", "-ctxcp", "--swa-checkpoints", "LLAMA_ARG_CTX_CHECKPOINTS"): str(CHECKPOINTS_PER_SLOT),
         ("--spec-type", "LLAMA_ARG_SPEC_TYPE"): "ngram-simple",
     }
+
+
+def _for_vectors(run: Run) -> dict[tuple[str, ...], str]:
+    batch = str(whole_input_batch(run.facts, run.task, run.plan.context))
+    options: dict[tuple[str, ...], str] = {
+        ("--batch-size", "-b", "LLAMA_ARG_BATCH"): batch,
+        ("--ubatch-size", "-ub", "LLAMA_ARG_UBATCH"): batch,
+    }
+    if run.task == "embed":
+        # A chat model that is set to embed has seen all of the text only at its last token.
+        options["--pooling", "LLAMA_ARG_POOLING"] = run.facts.pooling or "last"
+    return options
 
 
 def _split(argument: str) -> list[str]:

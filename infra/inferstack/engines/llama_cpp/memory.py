@@ -1,11 +1,13 @@
 """llama-server's memory, given our arguments."""
 
-from inferstack.engines.devices import POD_MARGIN, Limits, Machine
+from collections.abc import Callable
+
+from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.llama_cpp.arguments import CHECKPOINTS_PER_SLOT
 from inferstack.engines.options import EngineOptions
-from inferstack.engines.sizer import Memory
+from inferstack.engines.sizer import Demand, Memory
 from inferstack.engines.weights import Weights
-from inferstack.models.facts import CacheGroup, Shape
+from inferstack.models.facts import CacheGroup, Shape, Vision
 from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
 _CACHE_TYPES = {
@@ -20,16 +22,29 @@ _TOKENIZER_BYTES_A_TOKEN = 300
 _SAMPLER_BYTES_A_TOKEN = 24
 # The longest n-gram draft. Each drafted token needs its own row of logits.
 _DRAFT_TOKENS = 48
-_SECOND_SIDECAR = 64 * MIB
 _MOST_SLOTS, _SLOTS_WITHOUT_LIMIT = 16, 4
+# One batch holds all their inputs, so more would only wait inside the engine.
+_SLOTS_FOR_VECTORS = 4
+# A photo as it arrives, decoded, and in tiles of floats.
+_PHOTO = 192 * MIB
 _LARGEST_PROMPT_CACHE = {"cpu": GIB // 2, "gpu": 2 * GIB}
 _LAYER_FLAGS = ("-ngl", "--gpu-layers", "--n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS")
 
 
 class LlamaCppMemory:
     def __init__(
-        self, shape: Shape, weights: Weights, machine: Machine, options: EngineOptions, limits: Limits
+        self,
+        shape: Shape,
+        weights: Weights,
+        machine: Machine,
+        options: EngineOptions,
+        limits: Limits,
+        whole_input_batch: Callable[[int], int | None],
+        vision: Vision | None,
     ) -> None:
+        """`whole_input_batch` takes the context, and gives None for a chat model."""
+        self._whole_input_batch, self._vision = whole_input_batch, vision
+        self._chats = whole_input_batch(1) is None
         self._shape, self._weights, self._machine, self._limits = shape, weights, machine, limits
         self._key_bytes = options.one_of(
             _CACHE_TYPES, "-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K", default="f16"
@@ -40,6 +55,7 @@ class LlamaCppMemory:
         self._batch = options.whole("-b", "--batch-size", "LLAMA_ARG_BATCH", default=2048, least=1)
         micro_batch = options.whole("-ub", "--ubatch-size", "LLAMA_ARG_UBATCH", default=512, least=1)
         self._micro_batch = min(self._batch, micro_batch)
+        self._own_micro_batch = options.find("-ub", "--ubatch-size", "LLAMA_ARG_UBATCH") is not None
         self._unified = options.is_on("-kvu", "--kv-unified", "LLAMA_ARG_KV_UNIFIED")
         self._full_windows = options.is_on("--swa-full", "LLAMA_ARG_SWA_FULL")
         self._flash = options.text("-fa", "--flash-attn", "LLAMA_ARG_FLASH_ATTN") not in ("off", "0", "false")
@@ -82,14 +98,17 @@ class LlamaCppMemory:
         if available is None:
             return _SLOTS_WITHOUT_LIMIT
         comfortable = available * (0.5 if self._limits.shared and (device.kind == "cpu" or device.unified) else 0.9)
-        # An update has no downtime where a node has room for the old pod and the new one.
-        for_two = (available - device.neighbour_bytes - _SECOND_SIDECAR) / 2 / POD_MARGIN + device.neighbour_bytes
-        for limit in (for_two, comfortable) if device.neighbour_bytes else (comfortable,):
-            for slots in range(_MOST_SLOTS, 1, -1):
+        share = self._limits.share_bytes
+        for limit in (share,) if share else filter(None, (self._machine.bytes_for_each_of_two, comfortable)):
+            for slots in range(_MOST_SLOTS if self._chats else _SLOTS_FOR_VECTORS, 1, -1):
                 memory = self.memory(context, slots)
                 if memory.total <= limit and not memory.shortage:
                     return slots
         return 1
+
+    def demand(self, context: int, concurrency: int | None) -> Demand:
+        least, wanted = concurrency or 1, concurrency or self.default_concurrency(context)
+        return Demand(self.memory(context, least).total, self.memory(context, wanted).total)
 
     def memory(self, context: int, concurrency: int) -> Memory:
         device, available = self._machine.device, self._machine.memory_bytes
@@ -137,28 +156,36 @@ class LlamaCppMemory:
         cell_bytes = group.kv_heads * (group.key_size * self._key_bytes + group.value_size * self._value_bytes)
         return int(streams * round_up(cells, _CELL_STEP) * group.layers * cell_bytes)
 
-    def _output_rows(self, slots: int) -> int:
-        return min(self._batch, slots * (1 + self._drafts))
+    def _at_once(self, context: int) -> int:
+        ours = None if self._own_micro_batch else self._whole_input_batch(context)
+        return ours or self._micro_batch
+
+    def _output_rows(self, context: int, slots: int) -> int:
+        """For vectors and scores every token is an output, with a row of logits that nothing reads."""
+        return min(self._batch, slots * (1 + self._drafts)) if self._chats else self._at_once(context)
 
     def _compute_bytes(self, context: int, slots: int) -> int:
         shape, cells = self._shape, context * (slots if self._unified else 1)
         # The mask; without flash attention, also each head's scores.
         attention = cells * (2 if self._flash else 4 * (shape.heads + 1))
-        layer = self._micro_batch * (4 * (3 * shape.widest + 4 * shape.hidden) + attention)
-        return layer + 4 * shape.vocab * min(self._micro_batch, self._output_rows(slots))
+        tokens = self._at_once(context)
+        layer = tokens * (4 * (3 * shape.widest + 4 * shape.hidden) + attention)
+        logits = 0 if shape.is_encoder else 4 * shape.vocab * min(tokens, self._output_rows(context, slots))
+        return layer + logits + (self._vision.activation_bytes if self._vision else 0)
 
     def _host_bytes(self, context: int, slots: int) -> int:
         shape = self._shape
-        vocabulary = _TOKENIZER_BYTES_A_TOKEN + slots * _SAMPLER_BYTES_A_TOKEN + 4 * self._output_rows(slots)
+        vocabulary = _TOKENIZER_BYTES_A_TOKEN + slots * _SAMPLER_BYTES_A_TOKEN + 4 * self._output_rows(context, slots)
         windows = (
             0 if self._full_windows else sum(self._group_bytes(it, context, 1) for it in shape.caches if it.window)
         )
         checkpoints = slots * self._checkpoints * (windows + shape.state_bytes)
-        return _GATEWAY + _PROCESS + shape.vocab * vocabulary + checkpoints
+        fixed = _PROCESS + (_GATEWAY if self._limits.counts_gateway else 0) + (_PHOTO if self._vision else 0)
+        return fixed + shape.vocab * vocabulary + checkpoints
 
     def _prompt_cache(self, cache: int, spare: int | None) -> int:
         """A quarter of the slots' own cache, and never the reason that a model does not fit."""
         if self._prompt_cache_mib is not None:
             return int(self._prompt_cache_mib) * MIB
-        wanted = min(cache // 4, _LARGEST_PROMPT_CACHE[self._machine.device.kind])
+        wanted = min(cache // 4 if self._chats else 0, _LARGEST_PROMPT_CACHE[self._machine.device.kind])
         return (wanted if spare is None else max(0, min(wanted, spare // 2))) // MIB * MIB

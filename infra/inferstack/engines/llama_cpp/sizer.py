@@ -1,8 +1,13 @@
 """What the planner asks of llama.cpp."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
 from inferstack.engines.devices import Limits, Machine
+from inferstack.engines.llama_cpp.arguments import conversion_of, wants_projector, whole_input_batch
 from inferstack.engines.llama_cpp.memory import LlamaCppMemory
-from inferstack.engines.llama_cpp.weights import loaded_weights
+from inferstack.engines.llama_cpp.weights import loaded_weights, projector_bytes
 from inferstack.engines.sizer import MemoryModel, Sizer, Split
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import Shape
@@ -19,7 +24,19 @@ class LlamaCppSizer(Sizer):
     conversions = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K")
 
     def weights(self) -> Weights | None:
-        return loaded_weights(self.facts, self.quant)
+        weights = loaded_weights(self.facts, conversion_of(self.facts, self.task, self.quant))
+        beside = sum(adapter.weights_bytes or 0 for adapter in self.facts.adapters.values())
+        beside += projector_bytes(self.facts) if self._sees else 0
+        return weights and replace(weights, total=weights.total + beside)
+
+    @property
+    def _sees(self) -> bool:
+        return wants_projector(self.facts, self.task, self.options)
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        # Its converter keeps such layers for EmbeddingGemma alone.
+        if self.facts.has_dense and not (self.facts.architecture or "").startswith("Gemma3"):
+            yield "has dense layers after its pooling, which llama.cpp leaves out", "Name another model, or use vLLM"
 
     def split(self, machine: Machine) -> Split:
         return Split(pipeline=machine.count)
@@ -27,4 +44,6 @@ class LlamaCppSizer(Sizer):
     def memory_model(
         self, shape: Shape, weights: Weights, machine: Machine, split: Split, limits: Limits
     ) -> MemoryModel:
-        return LlamaCppMemory(shape, weights, machine, self.options, limits)
+        batch = partial(whole_input_batch, self.facts, self.task)
+        vision = self.facts.vision if self._sees else None
+        return LlamaCppMemory(shape, weights, machine, self.options, limits, batch, vision)

@@ -2,7 +2,7 @@
 
 from inferstack.engines.weights import BYTES_A_WEIGHT, Weights, divided, rough_parameters, stored_parameters
 from inferstack.models.facts import ModelFacts
-from inferstack.models.selection import DEFAULT_QUANT, refusal
+from inferstack.models.selection import refusal
 
 # A type's bits a weight; and the bits of the type that takes its place in rows that 256 does not divide.
 _TYPE_BITS = {
@@ -24,18 +24,33 @@ _MXFP4_BITS = 4.25
 _VOCABULARY_BYTES_A_TOKEN = 40
 
 
-def loaded_weights(facts: ModelFacts, quant: str | None) -> Weights | None:
-    """`quant` is what a safetensors model is converted to."""
+def loaded_weights(facts: ModelFacts, quant: str) -> Weights | None:
+    """Without the projector. `quant` is what a safetensors model is converted to."""
     shape = facts.shape
-    if facts.format == "safetensors" and (quant or DEFAULT_QUANT) not in _RECIPES:
+    if facts.format == "safetensors" and quant not in _RECIPES:
         reason = f"cannot be converted to {quant} here"
         raise refusal(facts.reference, reason, f"Use one of: {', '.join(sorted(_RECIPES))}; or name a GGUF model")
-    total = _converted_bytes(facts, quant or DEFAULT_QUANT) if facts.format == "safetensors" else facts.weights_bytes
+    total = _converted_bytes(facts, quant) if facts.format == "safetensors" else facts.weights_bytes
     if total is None or shape is None:
         return None if total is None else Weights(total)
     table = shape.vocab * shape.hidden
     parameters = shape.parameters or rough_parameters(shape)
     return divided(total, shape, min(total // 2, total * table // parameters))
+
+
+def projector_bytes(facts: ModelFacts) -> int:
+    """A converted one has two bytes a weight."""
+    return (facts.projector.size or 0) if facts.projector else 2 * _vision_parameters(facts)
+
+
+def _vision_parameters(facts: ModelFacts) -> int:
+    """What a checkpoint holds beyond its language model."""
+    shape = facts.shape
+    if not (
+        facts.vision and shape and shape.parameters and facts.weights_bytes and facts.quantization in BYTES_A_WEIGHT
+    ):
+        return 0
+    return max(0, stored_parameters(facts, shape, facts.weights_bytes) - shape.parameters)
 
 
 def _converted_bytes(facts: ModelFacts, quant: str) -> int | None:
@@ -44,7 +59,7 @@ def _converted_bytes(facts: ModelFacts, quant: str) -> int | None:
         return None
     parameters = shape.parameters
     if facts.quantization in BYTES_A_WEIGHT and facts.weights_bytes:
-        parameters = stored_parameters(facts, shape, facts.weights_bytes)
+        parameters = stored_parameters(facts, shape, facts.weights_bytes) - _vision_parameters(facts)
     if parameters is None:
         return None
     main, wider, share = _RECIPES[quant]

@@ -19,6 +19,8 @@ _FAMILIES: tuple[tuple[str, str | None, str | None], ...] = (
     (r"gpt-?_?oss", "openai_gptoss", "openai"),
     (r"llama-3\.[123]-\S*instruct", None, "llama3_json"),
 )
+# The ranks that it makes room for.
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _SHORT_FLAGS = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size"}
 
 
@@ -30,7 +32,8 @@ def server_arguments(run: Run) -> list[str]:
         "--max-model-len": str(run.plan.context),
         "--max-num-seqs": str(run.plan.concurrency),
         **_device_options(run),
-        **_parser_options(run.facts, given),
+        **(_parser_options(run.facts, given) if run.task == "chat" else _pooling_options(run)),
+        **_adapter_options(run.facts),
     }
     ours = [word for flag, value in options.items() if flag not in given for word in (flag, value) if word]
     return [*ours, *run.settings.engine_args]
@@ -59,6 +62,23 @@ def _device_options(run: Run) -> dict[str, str]:
     if run.plan.gpu_memory_utilization:
         options["--gpu-memory-utilization"] = f"{run.plan.gpu_memory_utilization:g}"
     return options
+
+
+def lora_rank(facts: ModelFacts) -> int:
+    """What each of its adapters is padded to. 0 without any."""
+    rank = max((adapter.lora.rank for adapter in facts.adapters.values() if adapter.lora), default=0)
+    return rank and next((allowed for allowed in LORA_RANKS if allowed >= rank), rank)
+
+
+def _adapter_options(facts: ModelFacts) -> dict[str, str]:
+    if not facts.adapters:
+        return {}
+    return {"--enable-lora": "", "--max-loras": str(len(facts.adapters)), "--max-lora-rank": str(lora_rank(facts))}
+
+
+def _pooling_options(run: Run) -> dict[str, str]:
+    """vLLM reads a model's own pooling and normalisation from the same files as we do."""
+    return {"--runner": "pooling", **({"--convert": "embed"} if run.task == "embed" != run.facts.task else {})}
 
 
 def _parser_options(facts: ModelFacts, given: set[str]) -> dict[str, str]:

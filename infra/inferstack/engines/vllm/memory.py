@@ -2,10 +2,10 @@
 
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.options import EngineOptions
-from inferstack.engines.sizer import Memory, Split
+from inferstack.engines.sizer import Demand, Memory, Split
 from inferstack.engines.vllm.weights import dtype_bytes
 from inferstack.engines.weights import Weights
-from inferstack.models.facts import CacheGroup, Shape
+from inferstack.models.facts import CacheGroup, Shape, Task, Vision
 from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
 _CPU_POOL = "VLLM_CPU_KVCACHE_SPACE"
@@ -24,16 +24,48 @@ _NPU_OVERHEAD = GIB
 _TYPICAL_REQUEST = 2048
 _MOST_REQUESTS = {"gpu": 128, "cpu": 16, "npu": 8}
 _REQUESTS_WITHOUT_LIMIT = 4
+_UTILIZATION = 0.92
+_SHARE_STEPS = 1000
+# A process's CUDA context lies outside its share. What the first engine leaves unclaimed holds one.
+_CUDA_CONTEXT = GIB // 2
+# Without a sampler and a cache, there is less to capture.
+_LEAST_ENCODER_OVERHEAD = GIB
+# Full-length inputs at once, where nothing is generated.
+_INPUTS_FOR_VECTORS = 4
+_ENCODER_REQUESTS = 32
+# The start-up profile fills a batch with images.
+_IMAGES_PROFILED = 8
 
 
-def gpu_memory_utilization(options: EngineOptions) -> float:
-    return options.number("--gpu-memory-utilization", least=0.01, most=1) or 0.92
+def gpu_memory_utilization(options: EngineOptions, machine: Machine, limits: Limits) -> float:
+    if given := options.number("--gpu-memory-utilization", least=0.01, most=1):
+        return given
+    if limits.share_bytes and machine.memory_bytes:
+        return max(1, limits.share_bytes * _SHARE_STEPS // machine.memory_bytes) / _SHARE_STEPS
+    return _UTILIZATION
+
+
+def shared_room(machine: Machine, engines: int) -> int:
+    memory = machine.memory_bytes or 0
+    if machine.device.kind != "gpu":
+        return memory
+    return int(memory * _UTILIZATION) - (engines - 1) * _CUDA_CONTEXT * machine.count
 
 
 class VllmMemory:
     def __init__(
-        self, shape: Shape, weights: Weights, machine: Machine, options: EngineOptions, limits: Limits, split: Split
+        self,
+        shape: Shape,
+        weights: Weights,
+        machine: Machine,
+        options: EngineOptions,
+        limits: Limits,
+        split: Split,
+        task: Task,
+        vision: Vision | None,
     ) -> None:
+        self._task, self._vision = task, vision
+        self._claims_own_share = options.find("--gpu-memory-utilization") is not None
         self._shape, self._machine, self._limits, self._split = shape, machine, limits, split
         self._kind = machine.device.kind
         cache_type = options.text("--kv-cache-dtype") or "auto"
@@ -42,7 +74,7 @@ class VllmMemory:
         self._big = (machine.device.memory_bytes or 0) > 70 * GIB and self._kind == "gpu"
         self._wide = self._big and not machine.device.name.startswith(("A100", "A800"))
         self._batch = options.whole("--max-num-batched-tokens", default=8192 if self._wide else 2048, least=1)
-        self._utilization = gpu_memory_utilization(options) if self._kind == "gpu" else 1
+        self._utilization = gpu_memory_utilization(options, machine, limits) if self._kind == "gpu" else 1
         self._windows = not options.is_on("--disable-hybrid-kv-cache-manager", "--disable-sliding-window")
         offloaded = (options.number("--cpu-offload-gb") or 0) * GIB * machine.count if self._kind == "gpu" else 0
         self._weights = max(0, weights.total - int(offloaded))
@@ -60,20 +92,45 @@ class VllmMemory:
 
     def default_concurrency(self, context: int) -> int:
         """Requests share the pool and few are full-length, except on an NPU, where each holds whole blocks."""
+        if self._shape.is_encoder:
+            return min(_MOST_REQUESTS[self._kind], _ENCODER_REQUESTS)
         typical = context if self._kind == "npu" else min(context, _TYPICAL_REQUEST)
         room = self.memory(context, 1).cache / self._machine.count / self.request_bytes(typical)
         if self._kind == "cpu" and not self._fixed_pool:
             room = max(room, _REQUESTS_WITHOUT_LIMIT)
         return min(_MOST_REQUESTS[self._kind], 1 << max(0, int(room).bit_length() - 1))
 
+    def demand(self, context: int, concurrency: int | None) -> Demand:
+        count, have = self._machine.count, self._machine.device.memory_bytes or 0
+        if self._claims_own_share:
+            return Demand(*[int(have * self._utilization) * count] * 2)
+        # With the most requests, so that the plan's choice of them cannot outgrow the share.
+        used = self._device_weights() + self._overhead(concurrency or _MOST_REQUESTS[self._kind], context)
+        # A share is rounded down to a step.
+        used += ceil_div(have, _SHARE_STEPS) + 1
+        request = self.request_bytes(context)
+        least = used + (self._fixed_pool or max(request, self._least_pool))
+        if self._fixed_pool or self._shape.is_encoder:
+            return Demand(least * count, least * count)
+        wanted = have if self._task == "chat" else used + request * (concurrency or _INPUTS_FOR_VECTORS)
+        return Demand(least * count, max(least, wanted) * count)
+
+    @property
+    def _least_pool(self) -> int:
+        if self._shape.is_encoder:
+            return 0
+        return _LEAST_GPU_POOL if self._kind == "gpu" and not self._fixed_pool else 1
+
     def memory(self, context: int, concurrency: int) -> Memory:
         """Worked out for the fullest device, which sets the size of every device's pool."""
         count, have = self._machine.count, self._machine.device.memory_bytes
-        request, used = self.request_bytes(context), self._device_weights() + self._overhead(concurrency)
+        request, used = self.request_bytes(context), self._device_weights() + self._overhead(concurrency, context)
         budget = None if have is None else int(have * (1 if self._fixed_pool else self._utilization))
         pool = self._fixed_pool or self._pool(request, concurrency, None if budget is None else budget - used)
         shortage, at_fault, remedy = None, False, None
-        least = _LEAST_GPU_POOL if self._kind == "gpu" and not self._fixed_pool else 1
+        least = self._least_pool
+        if self._shape.is_encoder:
+            request = pool = 0
         if budget is not None and used + max(pool, least) > budget:
             shortage = self._lack_of_room(used, max(pool, request, least), budget)
             if self._limits.memory_setting:
@@ -112,11 +169,17 @@ class VllmMemory:
         stage = (self._weights - tables) * self._stage_share + (self._embedding if self._split.pipeline > 1 else tables)
         return ceil_div(int(stage), self._split.tensor)
 
-    def _overhead(self, concurrency: int) -> int:
+    def _overhead(self, concurrency: int, context: int) -> int:
         shape, tensor = self._shape, self._split.tensor
         if self._kind == "npu":
             return _NPU_OVERHEAD
-        forward = self._batch * (6 * shape.widest / tensor + 8 * shape.hidden)
+        # An encoder takes no input in parts.
+        tokens = max(self._batch, context) if shape.is_encoder else self._batch
+        forward = tokens * (6 * shape.widest / tensor + 8 * shape.hidden)
+        if self._vision:
+            forward += _IMAGES_PROFILED * self._vision.activation_bytes // 2
+        if shape.is_encoder:
+            return int(forward + (_CPU_PROCESSES if self._kind == "cpu" else _LEAST_ENCODER_OVERHEAD))
         if self._kind == "cpu":
             return int(_CPU_PROCESSES + forward + concurrency * shape.vocab * _SAMPLER_BYTES_A_LOGIT)
         profiled = (1024 if self._wide else 256) * _SAMPLER_BYTES_A_LOGIT

@@ -20,6 +20,9 @@ def split_over(machine: Machine, facts: ModelFacts, options: EngineOptions) -> S
         return Split(tensor=count, fault=f"the attention heads do not divide by {count}" if uneven else None)
     tensor = options.whole("--tensor-parallel-size", "-tp", default=0, least=1)
     pipeline = options.whole("--pipeline-parallel-size", "-pp", default=0, least=1)
+    if not (tensor or pipeline) and facts.shape and facts.shape.is_encoder:
+        # It is small, and runs on the first device alone.
+        return Split()
     if not tensor and pipeline:
         tensor = max(1, count // pipeline)
     elif not tensor and facts.shape is None:

@@ -1,8 +1,11 @@
 """What the planner asks of vLLM."""
 
+from collections.abc import Iterator
+
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.sizer import MemoryModel, Sizer, Split
-from inferstack.engines.vllm.memory import VllmMemory, gpu_memory_utilization
+from inferstack.engines.vllm.arguments import LORA_RANKS, lora_rank
+from inferstack.engines.vllm.memory import VllmMemory, gpu_memory_utilization, shared_room
 from inferstack.engines.vllm.parallelism import split_over
 from inferstack.engines.vllm.weights import loaded_weights
 from inferstack.engines.weights import Weights
@@ -24,10 +27,21 @@ class VllmSizer(Sizer):
     def memory_model(
         self, shape: Shape, weights: Weights, machine: Machine, split: Split, limits: Limits
     ) -> MemoryModel:
-        return VllmMemory(shape, weights, machine, self.options, limits, split)
+        return VllmMemory(shape, weights, machine, self.options, limits, split, self.task, self.facts.vision)
 
-    def utilization(self, machine: Machine) -> float | None:
-        return gpu_memory_utilization(self.options) if machine.device.kind == "gpu" else None
+    def utilization(self, machine: Machine, limits: Limits) -> float | None:
+        return gpu_memory_utilization(self.options, machine, limits) if machine.device.kind == "gpu" else None
+
+    def room(self, machine: Machine, engines: int) -> int:
+        return shared_room(machine, engines)
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        if (rank := lora_rank(self.facts)) > LORA_RANKS[-1]:
+            yield f"has an adapter of rank {rank}, and vLLM takes up to {LORA_RANKS[-1]}", "Merge it into the model"
+        has_head = (self.facts.architecture or "Classification").endswith("Classification")
+        if self.task == "rerank" and not has_head and not self.options.find("--hf-overrides"):
+            way_out = "Name a copy that is made for sequence classification, or give --hf-overrides in engineArgs"
+            yield "has no head that vLLM can read a score from", way_out
 
     def fixed_cache(self, machine: Machine, limits: Limits) -> int | None:
         return limits.kv_cache_bytes if machine.device.kind == "cpu" else None

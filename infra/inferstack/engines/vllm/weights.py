@@ -1,6 +1,9 @@
 """The weights as vLLM loads them."""
 
+from dataclasses import replace
+
 from inferstack.engines.options import EngineOptions
+from inferstack.engines.vllm.arguments import lora_rank
 from inferstack.engines.weights import BYTES_A_WEIGHT, Weights, divided, stored_parameters
 from inferstack.models.facts import ModelFacts
 
@@ -22,7 +25,11 @@ def loaded_weights(facts: ModelFacts, options: EngineOptions) -> Weights | None:
             total = tables + (total - tables) // width
     elif facts.quantization == "mxfp4":
         total = int(total * _MXFP4_PADDING)
-    return divided(total, shape, min(embedding, total // 2))
+    weights = divided(total, shape, min(embedding, total // 2))
+    # Each adapter has room for both halves of all seven matrices of a layer, at the highest rank.
+    attention = 4 * shape.hidden + 2 * shape.head_size * (shape.heads + shape.kv_heads)
+    adapter = shape.layers * lora_rank(facts) * (attention + 3 * (shape.hidden + shape.widest)) * width
+    return replace(weights, total=total + len(facts.adapters) * adapter)
 
 
 def dtype_bytes(options: EngineOptions) -> int:

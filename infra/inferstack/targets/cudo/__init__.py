@@ -57,9 +57,6 @@ class CudoTarget(RentedTarget, Refuses):
 
         return render(draft)
 
-    def variables_in(self, launch: Json) -> Mapping[str, str]:
-        return dict(launch["engine"]["environment"])
-
     def deploy(self, deployment: "Deployment") -> "Served":
         from inferstack.targets.cudo.component import deploy
 

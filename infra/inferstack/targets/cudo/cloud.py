@@ -37,6 +37,10 @@ class Cudo(Cloud):
         self._project = f"/projects/{scope['project']}" if scope.get("project") else None
         self._groups = f"{self._project}/networks/security-groups"
 
+    @staticmethod
+    def variables_in(request: Json) -> Mapping[str, str]:
+        return dict(request["engine"]["environment"])
+
     def machines(self) -> list[Machine]:
         projects = [f"/projects/{it}" for it in self._project_ids()]
         records = (vm for path in projects for vm in self._api.call("GET", f"{path}/vms", expect="VMs")["VMs"] or ())

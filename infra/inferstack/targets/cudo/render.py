@@ -7,7 +7,8 @@ from inferstack.contract.launch import Draft
 from inferstack.engines import find_engine
 from inferstack.errors import Problem
 from inferstack.models.facts import ModelFacts
-from inferstack.rented.container import container
+from inferstack.planning.terms import disk_bytes
+from inferstack.rented.container import container, others_of
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.cudo.settings import ANYWHERE, CudoSettings
@@ -34,7 +35,7 @@ def render(draft: Draft) -> Json:
         "vm": {
             "gpus": plan.device_count,
             "bootDiskImageId": block.boot_image,
-            "bootDisk": {"sizeGib": block.disk_for(facts.weights_bytes)},
+            "bootDisk": {"sizeGib": block.disk_for(disk_bytes(facts.each))},
             "sshKeySource": "SSH_KEY_SOURCE_PROJECT" if block.ssh_from else "SSH_KEY_SOURCE_NONE",
         },
         "rules": [*inbound, {"ruleType": "RULE_TYPE_OUTBOUND", "protocol": "PROTOCOL_ALL", "ipRangeCidr": ANYWHERE}],
@@ -42,12 +43,13 @@ def render(draft: Draft) -> Json:
         "port": block.port,
         "host": host_files(block.port, block.domain),
         "engine": {"image": block.image or image.reference, **asdict(inside)},
+        **others_of(draft),
     }
 
 
 def missing_settings(spec: Spec, facts: ModelFacts) -> list[Problem]:
     block = spec.block_as(CudoSettings)
-    problems = list(too_small("cudo.diskGb", block.disk_gb, _LEAST_SYSTEM_GB + room_for(facts.weights_bytes)))
+    problems = list(too_small("cudo.diskGb", block.disk_gb, _LEAST_SYSTEM_GB + room_for(facts.stored_bytes)))
     if not block.project:
         way_out = "Set it with `pulumi config set --path cudo.project ID`"
         problems.append(Problem("cudo.project", None, "is required", way_out))

@@ -75,7 +75,7 @@ def scope(spec: Spec) -> dict[str, str]:
 
 def consequences(old: Planned, new: Planned) -> list[str]:
     before, after = (it.spec.block_as(CudoSettings) for it in (old, new))
-    is_another = relaunches(old, new) or bool(old.spec.hf_token) != bool(new.spec.hf_token)
+    is_another = relaunches(old, new, but=["other_models"]) or bool(old.spec.hf_token) != bool(new.spec.hf_token)
     found = machine_consequences(old, new, "VM", is_another)
     if after.domain and "URL changes" in found:
         found += ["DNS record must change", "downtime until it does"]

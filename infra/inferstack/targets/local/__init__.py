@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, Sweeps
+from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, ServesSeveral, Sweeps
 from inferstack.contract.change import relaunches
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
@@ -12,21 +12,22 @@ from inferstack.models.reference import LocalModel
 from inferstack.planning.offer import Hardware
 from inferstack.records import Json
 from inferstack.spec import Reach, Spec
-from inferstack.targets.local.settings import LocalSettings
+from inferstack.targets.local.settings import LocalSettings, url_of
 
 if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class LocalTarget(Target, Converts, Pauses, ReadsStorage, Sweeps):
+class LocalTarget(Target, Converts, Pauses, ReadsStorage, ServesSeveral, Sweeps):
     name = "local"
     settings = LocalSettings
     engines = ("llama.cpp",)
     released = "the memory"
+    keyless_advice = "Remove it, or remove local.host"
     readable = (LocalModel,)
 
     def reach(self, spec: Spec) -> Reach:
-        return "loopback"
+        return "public" if isinstance(spec.block, LocalSettings) and not spec.block.is_loopback else "loopback"
 
     def hardware(self, spec: Spec) -> Hardware:
         from inferstack.targets.local.hardware import this_machine
@@ -59,14 +60,18 @@ class LocalTarget(Target, Converts, Pauses, ReadsStorage, Sweeps):
         sweep(deployment_id, scope)
 
     def consequences(self, old: Planned, new: Planned) -> list[str]:
-        moved = new.spec.block_as(LocalSettings).port not in (None, old.spec.block_as(LocalSettings).port)
+        before, after = (it.spec.block_as(LocalSettings) for it in (old, new))
+        moved = url_of(after.host, after.port or before.port) != url_of(before.host, before.port)
         if new.spec.paused:
             return [] if old.spec.paused else ["server stopped", "downtime"]
         found = ["URL changes"] if moved else []
-        if not old.spec.paused and (moved or relaunches(old, new)):
+        if not old.spec.paused and before.host != after.host and after.port in (None, before.port):
+            return ["server restarted", "downtime", *found]
+        if not old.spec.paused and (moved or relaunches(old, new, but=["other_models", "aliases"])):
             # The memory that counts is that of the machine which runs `up`.
             return ["engine replaced", "downtime if memory cannot hold both", *found]
-        return found
+        differs = not old.spec.paused and old.spec.other_models != new.spec.other_models
+        return ["only the engines of changed models replaced"] if differs else found
 
 
 TARGET = LocalTarget()

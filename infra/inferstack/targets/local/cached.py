@@ -1,20 +1,22 @@
 """Which cached files this machine's servers use, and whether those are sound."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from inferstack.paths import cache_dir
 from inferstack.targets.local import processes
 from inferstack.targets.local.record import ServerRecord
 from inferstack.toolchain.conversion_inputs import condemn_if_cut_short
 from inferstack.toolchain.reuse import is_cached, key_of
 from inferstack_serving import seals
-from inferstack_serving.launch import LaunchSpec
+from inferstack_serving.launch import Download, LaunchSpec
 from inferstack_serving.model_check import parts_of
+from inferstack_serving.weights import folder_of
 
 # In an engine's environment: how often its weights had been found damaged when it started.
 _DAMAGES = "INFERSTACK_DAMAGES"
@@ -28,43 +30,58 @@ class Use:
     running: bool
 
 
-def note_use(record: ServerRecord, launch: LaunchSpec, sources: Iterable[Path]) -> None:
+def files_of(launch: LaunchSpec) -> list[str]:
+    """The weights, the projector and the adapters, once they are on disk."""
+    return [launch.model_path or "", *(it.path or "" for it in (launch.projector, *launch.adapters) if it)]
+
+
+def downloads_of(launch: LaunchSpec) -> list[Download]:
+    return [it.download for it in (launch, launch.projector, *launch.adapters) if it and it.download]
+
+
+def note_use(record: ServerRecord, launches: Sequence[LaunchSpec], sources: Iterable[Path]) -> None:
     """The note lasts until `destroy`, so a paused server's files are known too. `sources` were converted."""
-    paths = [launch.command[0], *_weights_in([launch.model_path or "", *launch.command]), *sources]
-    note = {"engine": _engine_key(record), "model": launch.model_path, "paths": list(map(str, paths))}
+    paths = [*(path for it in launches for path in (it.command[0], *_weights_of(it))), *sources]
+    files = {_engine_key(record, launch.model_name): files_of(launch) for launch in launches}
     folder = processes.run_folder(record.deployment_id)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / _NOTE).write_text(json.dumps(note))
+    (folder / _NOTE).write_text(json.dumps({"files": files, "paths": list(map(str, paths))}))
 
 
-def kept_model(record: ServerRecord) -> Path | None:
-    """The one that has served this launch so far, if it is sound. A new converter alone must not replace it."""
+def kept_files(record: ServerRecord, name: str) -> list[Path] | None:
+    """Those that have served this launch so far, if they are sound. A new converter alone must not replace them."""
     with suppress(OSError, ValueError):
         note = json.loads((processes.run_folder(record.deployment_id) / _NOTE).read_text())
-        parts = _weights_in([note["model"]]) if note["engine"] == _engine_key(record) and not record.upgrading else []
-        if parts and all(seals.is_sound(it, thorough=True) for it in parts):
+        # A note of one model has no `files`.
+        known = note.get("files") or {note["engine"]: [note["model"]]}
+        files = [] if record.upgrading else list(map(Path, known.get(_engine_key(record, name), ())))
+        parts = _weights_in(map(str, files))
+        if parts and all(map(Path.exists, files)) and all(seals.is_sound(it, thorough=True) for it in parts):
             for part in parts:
                 seals.amend(part)
-            return parts[0]
+            return files
     return None
 
 
 def with_damages_counted(launch: LaunchSpec) -> LaunchSpec:
     """Mended weights have their old path, and need a new engine all the same."""
-    count = _damages(_weights_in([launch.model_path or "", *launch.command]))
+    count = _damages(_weights_of(launch))
     return replace(launch, environment={**launch.environment, _DAMAGES: str(count)}) if count else launch
 
 
 def runs_on_damage(record: ServerRecord) -> bool:
     """Reads only files that were written to. Another stack's `up` may have mended them under this one's engine."""
-    download = LaunchSpec.from_json(record.launch).download
-    checksums = {Path(it.name).name: it.sha256 for it in download.files} if download else {}
+    downloads = [download for model in record.models.values() for download in downloads_of(model.wanted)]
+    # By path, since two repositories may name their files alike.
+    checksums = {
+        folder_of(it, cache_dir() / "models") / file.name: file.sha256 for it in downloads for file in it.files
+    }
     for process in processes.marked_processes().get(processes.mark(record.deployment_id, record.port or 0), ()):
         with suppress(psutil.Error):
             weights = [it for it in _weights_in(process.cmdline()) if it.exists()]
             for file in weights:
                 condemn_if_cut_short(file)
-                seals.is_sound(file, thorough=False, sha256=checksums.get(file.name))
+                seals.is_sound(file, thorough=False, sha256=checksums.get(file))
             if _damages(weights) not in (0, int(process.environ().get(_DAMAGES, 0))):
                 return True
     return False
@@ -85,6 +102,10 @@ def uses() -> Iterator[Use]:
             yield from (Use(owner, Path(it), owner in running) for it in json.loads(note.read_text())["paths"])
 
 
+def _weights_of(launch: LaunchSpec) -> list[Path]:
+    return _weights_in([*files_of(launch), *launch.command])
+
+
 def _weights_in(words: Iterable[str]) -> list[Path]:
     files = dict.fromkeys(Path(word) for word in words if word.lower().endswith(".gguf"))
     return [part for file in files if is_cached(file) for part in parts_of(file)]
@@ -94,5 +115,5 @@ def _damages(files: Iterable[Path]) -> int:
     return sum(known.damages for known in map(seals.seal_of, files) if known)
 
 
-def _engine_key(record: ServerRecord) -> str:
-    return key_of(record.engine, record.release)
+def _engine_key(record: ServerRecord, name: str) -> str:
+    return key_of(record.engines[name], record.release)

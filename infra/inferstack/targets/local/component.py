@@ -6,8 +6,9 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.contract.deployment import Deployment, Served
+from inferstack.contract.serving import proofs_of, rules_of
 from inferstack.targets.local.record import ServerRecord
-from inferstack.targets.local.settings import LocalSettings
+from inferstack.targets.local.settings import LOOPBACK, LocalSettings, url_of
 
 
 class Server(dynamic.Resource, module="inferstack", name="LocalServer"):
@@ -18,12 +19,30 @@ def deploy(deployment: Deployment) -> Served:
     spec, plan = deployment.spec, deployment.plan
     settings = spec.block_as(LocalSettings)
     live = {"auth": spec.auth, "start_timeout_seconds": settings.start_timeout_seconds}
+    others = [
+        {**it, "launch": json.dumps(it["launch"] | live, sort_keys=True)} for it in deployment.launch.get("others", ())
+    ]
+    sizes = {it.name: planned.needed_bytes or 0 for it, planned in zip(spec.models, plan.models, strict=True)}
+    # Left out where they are empty, so that a new release changes no input.
+    since: dict[str, object] = {
+        "others": deployment.guarded(json.dumps(others, sort_keys=True)) if others else None,
+        "model_bytes": others and sizes,
+        "proofs": proofs_of(spec, plan),
+        "rules": rules_of(spec),
+        "host": settings.host != LOOPBACK and settings.host,
+    }
+    if not settings.is_loopback:
+        pulumi.log.warn(
+            f"local.host: other machines can reach it, over plain HTTP. The key is all that guards {settings.host}.",
+            deployment.opts.parent,
+        )
     inputs = ServerRecord.inputs(
+        **{name: value for name, value in since.items() if value},
         deployment_id=deployment.id,
         launch=deployment.guarded(json.dumps(deployment.launch["launch"] | live, sort_keys=True)),
         facts=deployment.guarded(deployment.launch["facts"]),
         release=deployment.launch["release"],
-        quant=getattr(spec.model, "quant", None),
+        quant=deployment.launch.get("quant") or getattr(spec.model, "quant", None),
         server_path=settings.server_path,
         on_gpu=plan.device == "gpu",
         wanted_port=settings.port,
@@ -36,7 +55,7 @@ def deploy(deployment: Deployment) -> Served:
         port=None,
     )
     server = Server(deployment.providers.local_server, f"{deployment.name}-server", inputs, deployment.opts)
-    url = server.port.apply(lambda port: f"http://127.0.0.1:{int(port)}" if port else None)
+    url = server.port.apply(lambda port: url_of(settings.host, int(port)) if port else None)
     return Served(
         url=url,
         predict_url=url.apply(lambda root: f"{root}/v1/models/{spec.name}:predict" if root else None),

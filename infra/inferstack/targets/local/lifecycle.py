@@ -1,17 +1,19 @@
 """The local server as a dynamic resource. Every change is an update in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import pulumi
 from pulumi import dynamic
 
 from inferstack import clock
+from inferstack.contract.deployment import API_KEY
 from inferstack.errors import InferstackError
 from inferstack.probe import NotYet, Probe
 from inferstack.resources import this_run
 from inferstack.resources.dynamic import Properties, has_unknown, is_unknown, without
 from inferstack.targets.local import cached, orders, processes, server
 from inferstack.targets.local.record import ServerRecord
+from inferstack.targets.local.settings import url_of
 from inferstack_serving.launch import LaunchSpec
 
 _SECONDS_BEYOND_START = 300
@@ -22,13 +24,19 @@ class ServerLifecycle(dynamic.ResourceProvider):
         if is_unknown(news["deploymentId"]) or news["deploymentId"] != olds["deploymentId"]:
             return dynamic.DiffResult(changes=True)
         unknown = [name for name, value in news.items() if has_unknown(value)]
-        old, new = ServerRecord.read(olds), ServerRecord.read(without(news, *unknown))
+        # A new client's key is unknown at preview, and its name is not.
+        names = (
+            {"keys": dict.fromkeys(news["keys"], "")} if "keys" in unknown and isinstance(news["keys"], dict) else {}
+        )
+        old, new = ServerRecord.read(olds), ServerRecord.read(without(news, *unknown) | names)
         this_run.declared.add(("server", new.deployment_id))
         if not old.paused and not new.paused and _lacks_room_for_both(old, new):
             pulumi.log.warn("Memory cannot hold the old and the new engine at once: expect downtime while it loads.")
-        if new.wanted_port not in (None, old.port):
-            pulumi.log.warn(f"The URL changes to http://{server.HOST}:{new.wanted_port}.")
-        if not new.paused and _gets_new_gateway(old, new):
+        if (url := url_of(new.host, new.wanted_port or old.port)) != url_of(old.host, old.port) and old.port:
+            pulumi.log.warn(f"The URL changes to {url}.")
+        if not old.paused and not new.paused and old.host != new.host and new.wanted_port in (None, old.port):
+            pulumi.log.warn(f"Downtime: the gateway restarts to listen on {new.host}, and loads the model again.")
+        elif not new.paused and _gets_new_gateway(old, new):
             pulumi.log.warn("Downtime: the gateway restarts with the installed code, and loads the model again.")
             return dynamic.DiffResult(changes=True)
         if unknown or _asked_for(old) != _asked_for(new) or old.running == new.paused:
@@ -59,7 +67,7 @@ class ServerLifecycle(dynamic.ResourceProvider):
 
 
 def _asked_for(record: ServerRecord) -> tuple[object, ...]:
-    return record.format, record.fingerprint, record.release, record.wanted_port, record.paused
+    return record.format, record.fingerprint, record.release, record.host, record.wanted_port, record.paused
 
 
 def _trouble(record: ServerRecord) -> str | None:
@@ -72,71 +80,85 @@ def _trouble(record: ServerRecord) -> str | None:
     status = server.status(record.deployment_id, record.port)
     if status is None:
         return "The server is not running."
-    if status["fingerprint"] != record.fingerprint:
+    if (status["fingerprint"], processes.host_of(record.deployment_id, record.port)) != (
+        record.fingerprint,
+        record.host,
+    ):
         return "The server has the settings of an interrupted run."
     if cached.runs_on_damage(record):
         return "The server runs on damaged weights."
     try:
-        _prove(record, record.port)
+        _probe(record, loads=False).prove_on_loopback(url_of(record.host, record.port))
     except NotYet as answer:
         return f"The server does not answer: {answer}."
     return None
 
 
-def _prove(record: ServerRecord, port: int | None) -> None:
-    probe = Probe(LaunchSpec.from_json(record.launch).model_name, list(record.keys.values()))
-    probe.prove_on_loopback(f"http://{server.HOST}:{port}")
+def _probe(record: ServerRecord, loads: bool) -> Probe:
+    keys = [record.keys[name] for name in sorted(record.keys, key=lambda name: name != API_KEY)]
+    return Probe(record.wanted.model_name, keys, proofs=record.proofs, loads=loads)
 
 
 def _converge(old: ServerRecord, new: ServerRecord) -> Properties:
     this_run.declared.add(("server", new.deployment_id))
-    program = old.program if old.engine == new.engine and old.release == new.release else None
+    unchanged = {name for name, engine in new.engines.items() if old.engines.get(name) == engine}
+    programs = {name: old.programs.get(name) for name in unchanged if old.release == new.release}
     if new.paused:
         processes.stop(new.deployment_id)
         port = new.wanted_port or old.port
     else:
-        port, program = _serve(old, new, program)
-        _await_reply(new, port)
-    return new.model_copy(update={"port": port, "program": program, "running": not new.paused}).stored()
+        port, launches = _serve(old, new, programs)
+        programs = {launch.model_name: launch.command[0] for launch in launches}
+        _await_reply(new, port, proven=unchanged if old.running else set())
+    first, *others = new.models
+    found = {
+        "program": programs.get(first),
+        "other_programs": {name: program for name in others if (program := programs.get(name))},
+    }
+    return new.model_copy(update={**found, "port": port, "running": not new.paused}).stored()
 
 
-def _serve(old: ServerRecord, new: ServerRecord, program: str | None) -> tuple[int, str]:
-    """The port, and the engine's program."""
+def _serve(old: ServerRecord, new: ServerRecord, programs: Mapping[str, str | None]) -> tuple[int, list[LaunchSpec]]:
+    """The port, and what runs there."""
     deployment_id = new.deployment_id
     current = old.port if server.status(deployment_id, old.port) else None
     # Whatever else carries the id is left from an interrupted run, and may hold the port.
     processes.stop(deployment_id, keep_port=current)
-    launch = None
+    launches = None
     if current and new.wanted_port in (None, current):
-        launch = _prepared(new, program)
-        if not _gets_new_gateway(old, new):
+        launches = _prepared(new, programs)
+        is_elsewhere = processes.host_of(deployment_id, current) != new.host
+        if not is_elsewhere and not _gets_new_gateway(old, new):
             mends_in_little_room = _lacks_room_for_two(old, new) and cached.runs_on_damage(old)
-            _give_order(new, launch, current, _lacks_room_for_both(old, new) or mends_in_little_room)
-            return current, launch.command[0]
+            _give_order(new, launches, current, _lacks_room_for_both(old, new) or mends_in_little_room)
+            return current, launches
+        # An address that this machine lacks must not end the server that runs.
+        server.check_address(new.host)
         processes.stop(deployment_id)
         current = None
 
     # The port is taken first: a clash must not wait for a download.
-    with server.listen(new.wanted_port, preferred=old.port) as listener:
+    with server.listen(new.host, new.wanted_port, preferred=old.port) as listener:
         port: int = listener.getsockname()[1]
-        launch = launch or _prepared(new, program)
+        launches = launches or _prepared(new, programs)
         if current and _lacks_room_for_two(old, new):
             processes.stop(deployment_id)
         server.start(deployment_id, listener)
     survivor = current
     try:
-        _give_order(new, launch, port, make_room=False)
+        _give_order(new, launches, port, make_room=False)
         survivor = port
     finally:
         processes.stop(deployment_id, keep_port=survivor)
-    return port, launch.command[0]
+    return port, launches
 
 
-def _await_reply(record: ServerRecord, port: int) -> None:
-    """The gateway restarts an engine that hangs, and a busy one has a queue."""
-    for _ in clock.polls(LaunchSpec.from_json(record.launch).start_timeout_seconds):
+def _await_reply(record: ServerRecord, port: int, proven: set[str]) -> None:
+    """The gateway restarts an engine that hangs, and a busy one has a queue. `proven` models need not load again."""
+    probe = _probe(record, loads=True).sparing(name for it in proven for name in record.models[it].wanted.names)
+    for _ in clock.polls(record.wanted.start_timeout_seconds):
         try:
-            return _prove(record, port)
+            return probe.prove_on_loopback(url_of(record.host, port))
         except NotYet as answer:
             last = answer
     raise InferstackError(f"The server does not answer: {last}. `inferstack logs` tells why.")
@@ -146,23 +168,29 @@ def _gets_new_gateway(old: ServerRecord, new: ServerRecord) -> bool:
     if new.upgrading:
         return server.is_outdated(new.deployment_id, old.port)
     status = server.status(new.deployment_id, old.port)
-    return status is not None and not orders.understands(status, LaunchSpec.from_json(new.launch))
+    return status is not None and not orders.understands(status, new)
 
 
-def _prepared(record: ServerRecord, program: str | None) -> LaunchSpec:
+def _prepared(record: ServerRecord, programs: Mapping[str, str | None]) -> list[LaunchSpec]:
     # Imported late, so that an `up` with no changes loads neither the hub client nor the toolchain.
     from inferstack.targets.local.preparation import prepared_for
 
-    return prepared_for(record, program, _once_each())
+    return prepared_for(record, programs, _once_each())
 
 
-def _give_order(record: ServerRecord, launch: LaunchSpec, port: int, make_room: bool) -> None:
-    order = orders.order_for(server.status(record.deployment_id, port), launch, record, make_room)
-    server.apply(record.deployment_id, port, order, launch.start_timeout_seconds + _SECONDS_BEYOND_START)
+def _give_order(record: ServerRecord, launches: Sequence[LaunchSpec], port: int, make_room: bool) -> None:
+    order = orders.order_for(server.status(record.deployment_id, port), launches, record, make_room)
+    seconds = sum(launch.start_timeout_seconds for launch in launches) + _SECONDS_BEYOND_START
+    server.apply(record.deployment_id, port, order, seconds)
 
 
 def _lacks_room_for_both(old: ServerRecord, new: ServerRecord) -> bool:
-    return (old.engine, old.wanted_port) != (new.engine, new.wanted_port) and _lacks_room_for_two(old, new)
+    """For the new engines beside those that they replace."""
+    moves = old.wanted_port != new.wanted_port
+    leaving = [name for name, engine in old.engines.items() if moves or new.engines.get(name) != engine]
+    held = min(old.needed_bytes, sum(old.model_bytes.get(name, old.needed_bytes) for name in leaving))
+    starts = moves or any(old.engines.get(name) != engine for name, engine in new.engines.items())
+    return bool(leaving) and starts and 0 < new.available_bytes < held + new.needed_bytes
 
 
 def _lacks_room_for_two(old: ServerRecord, new: ServerRecord) -> bool:

@@ -1,10 +1,11 @@
 """Words a configuration for the gateway that runs, which may be an earlier release's."""
 
 import json
+from collections.abc import Sequence
 
+from inferstack.control import callers_for
 from inferstack.records import Json
 from inferstack.targets.local.record import ServerRecord
-from inferstack_serving.keys import key_digests
 from inferstack_serving.launch import LaunchSpec
 from inferstack_serving.orders import beyond
 
@@ -16,15 +17,17 @@ _FORMAT_ONE_FIELDS = (
 _FORMAT_ONE = ("models", *(f"models.{name}" for name in _FORMAT_ONE_FIELDS))
 
 
-def understands(status: Json, launch: LaunchSpec) -> bool:
-    # The model is on disk by the time that the gateway hears of it.
-    fields = {**json.loads(launch.to_json()), "download": None}
-    return not beyond(status.get("understands", _FORMAT_ONE), {"models": [fields]})
+def understands(status: Json, record: ServerRecord) -> bool:
+    # The files are on disk by the time that the gateway hears of them.
+    launches = [{**json.loads(model.launch), "download": None} for model in record.models.values()]
+    rules: Json = {"rules": {}} if "rules" in callers_for(status, record.keys, record.rules) or launches[1:] else {}
+    return not beyond(status.get("understands", _FORMAT_ONE), {"models": launches, **rules})
 
 
-def order_for(status: Json | None, launch: LaunchSpec, record: ServerRecord, make_room: bool) -> Json:
+def order_for(status: Json | None, launches: Sequence[LaunchSpec], record: ServerRecord, make_room: bool) -> Json:
     if status is not None and "understands" not in status:
-        keys = list(record.keys.values())
-        return {"launch": launch.to_json(), "keys": keys, "fingerprint": record.fingerprint, "makeRoom": make_room}
-    parts = {"models": [json.loads(launch.to_json())], "keys": key_digests(record.keys)}
+        keys, launch = list(record.keys.values()), launches[0].to_json()
+        return {"launch": launch, "keys": keys, "fingerprint": record.fingerprint, "makeRoom": make_room}
+    models = [json.loads(launch.to_json()) for launch in launches]
+    parts = {"models": models, **callers_for(status or {}, record.keys, record.rules)}
     return {"configuration": {**parts, "fingerprint": record.fingerprint, "make_room": make_room}}

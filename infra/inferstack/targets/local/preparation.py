@@ -1,40 +1,52 @@
-"""Gets the engine and a GGUF file onto this machine."""
+"""Gets the engine and each model's GGUF files onto this machine."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from inferstack.engines.launch import download_of
 from inferstack.errors import InferstackError
 from inferstack.models.facts import ModelFacts
+from inferstack.models.naming import about
 from inferstack.paths import cache_dir
 from inferstack.targets.local import cached
 from inferstack.targets.local.record import ServerRecord
 from inferstack.toolchain.commands import Progress
-from inferstack.toolchain.converter import converted_model
+from inferstack.toolchain.converter import converted_adapter, converted_model, converted_projector
+from inferstack.toolchain.engine_build import compiled_engine
 from inferstack.toolchain.engine_choice import choose_server, sees_gpu
 from inferstack.toolchain.reuse import is_cached, reusable
-from inferstack_serving.launch import LaunchSpec
+from inferstack_serving.launch import Attachment, Download, LaunchSpec
 from inferstack_serving.weights import fetch, model_file
 
 
-def prepared_for(record: ServerRecord, program: str | None, progress: Progress) -> LaunchSpec:
-    """Every cached file in it has just been read whole, and made again if it was damaged."""
-    wanted, facts = LaunchSpec.from_json(record.launch), ModelFacts.model_validate_json(record.facts)
-    server = engine_for(record, program, progress)
-    if model := cached.kept_model(record):
-        launch = _with_paths(wanted, server, model)
-    else:
-        launch = prepared(wanted, facts, record.quant, server, record.hf_token, progress)
-    cached.note_use(record, launch, [model_file(wanted.download, cache_dir() / "models")] if wanted.download else [])
-    return cached.with_damages_counted(launch)
+def prepared_for(record: ServerRecord, programs: Mapping[str, str | None], progress: Progress) -> list[LaunchSpec]:
+    """Every cached file in them has just been read whole, and made again if it was damaged."""
+    launches, sources = [], list[Path]()
+    for place, (name, model) in enumerate(record.models.items()):
+        wanted, facts = model.wanted, ModelFacts.model_validate_json(model.facts)
+        with about(f"models.{name}.model" if place else "model"):
+            server = engine_for(record, facts, programs.get(name), progress)
+            if kept := cached.kept_files(record, name):
+                launches.append(_with_paths(wanted, server, kept))
+            else:
+                launches.append(prepared(wanted, facts, model.quant, server, record.hf_token, progress))
+        sources += [model_file(download, cache_dir() / "models") for download in cached.downloads_of(wanted)]
+    cached.note_use(record, launches, sources)
+    return [cached.with_damages_counted(launch) for launch in launches]
 
 
-def engine_for(record: ServerRecord, program: str | None, progress: Progress) -> Path:
+def engine_for(record: ServerRecord, facts: ModelFacts, program: str | None, progress: Progress) -> Path:
     """`program` is the one that has run this launch so far."""
-    server = (
-        Path(program)
-        if program and _is_intact(Path(program), progress)
-        else choose_server(record.server_path, progress)
-    )
+    if program and _is_intact(Path(program), progress):
+        server = Path(program)
+    elif facts.reads_segments and not record.server_path:
+        # No other build tells a reranker where the query ends.
+        server = compiled_engine(progress) / "llama-server"
+    else:
+        server = choose_server(record.server_path, progress)
+        if facts.reads_segments:
+            progress(f"With local.serverPath, {facts.reference} can order documents otherwise than its original does")
     if record.on_gpu and not sees_gpu(server):
         raise InferstackError(
             f"The plan is for the GPU, but {server} cannot use it. Check the driver and install the CUDA toolkit "
@@ -46,21 +58,57 @@ def engine_for(record: ServerRecord, program: str | None, progress: Progress) ->
 def prepared(
     launch: LaunchSpec, facts: ModelFacts, quant: str | None, server: Path, token: str | None, progress: Progress
 ) -> LaunchSpec:
-    """`launch` with the real paths of its program and its model."""
-    if launch.download:
-        model = fetch(launch.download, cache_dir() / "models", token, progress)
-    else:
-        model = Path(facts.path or "", facts.files[0].name)
-        if not model.is_file():
-            raise InferstackError(f"model: {model} does not exist. Put it back, or name another model.")
-    if facts.format == "safetensors":
-        model = converted_model(model.parent, quant, progress, tools=server.parent)
-    return _with_paths(launch, server, model)
+    """`launch` with the real paths of its program and its files."""
+    return _with_paths(launch, server, list(_files(launch, facts, quant, server.parent, token, progress)))
+
+
+def _files(
+    launch: LaunchSpec, facts: ModelFacts, quant: str | None, tools: Path, token: str | None, progress: Progress
+) -> Iterator[Path]:
+    """In the order of `cached.files_of`."""
+
+    def here(download: Download | None, known: ModelFacts, name: str) -> Path:
+        if download:
+            return fetch(download, cache_dir() / "models", token, progress)
+        if not (path := Path(known.path or "", name)).is_file():
+            raise InferstackError(f"model: {path} does not exist. Put it back, or name another model.")
+        return path
+
+    weights = here(launch.download, facts, facts.files[0].name if facts.files else "")
+    is_checkpoint = facts.format == "safetensors"
+    yield converted_model(weights.parent, quant, progress, tools) if is_checkpoint else weights
+    if launch.projector and facts.projector:
+        yield here(launch.projector.download, facts, facts.projector.name)
+    elif launch.projector:
+        yield _projector_of(weights.parent, progress)
+    for attachment in launch.adapters:
+        adapter = facts.adapters[attachment.name]
+        file = here(attachment.download, adapter, adapter.files[0].name)
+        base = adapter.converted_with
+        if adapter.format == "safetensors":
+            beside_config = here(download_of(base), base, "config.json") if base else weights
+            file = converted_adapter(file.parent, beside_config.parent, progress)
+        yield file
+
+
+def _projector_of(folder: Path, progress: Progress) -> Path:
+    try:
+        return converted_projector(folder, progress)
+    except InferstackError as error:
+        raise InferstackError(f"{error}\nTo serve it without images, put --no-mmproj into its engineArgs.") from None
 
 
 def _is_intact(program: Path, progress: Progress) -> bool:
     return program.is_file() and (not is_cached(program) or reusable(program.parent, progress))
 
 
-def _with_paths(launch: LaunchSpec, server: Path, model: Path) -> LaunchSpec:
-    return replace(launch, command=(str(server), *launch.command[1:]), model_path=str(model), download=None)
+def _with_paths(launch: LaunchSpec, server: Path, files: list[Path]) -> LaunchSpec:
+    paths = map(str, files)
+    return replace(
+        launch,
+        command=(str(server), *launch.command[1:]),
+        download=None,
+        model_path=next(paths),
+        projector=launch.projector and Attachment(path=next(paths)),
+        adapters=tuple(Attachment(adapter.name, next(paths)) for adapter in launch.adapters),
+    )

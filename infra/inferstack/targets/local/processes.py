@@ -10,8 +10,11 @@ import psutil
 
 from inferstack.errors import InferstackError
 from inferstack.paths import data_dir
+from inferstack.targets.local.settings import LOOPBACK
 
 MARK = "INFERSTACK_SERVER"
+# The address that it listens on. Earlier releases knew only one.
+HOST_MARK = "INFERSTACK_SERVER_HOST"
 DAEMON = "inferstack_serving.daemon"
 _SECONDS_TO_DRAIN = 30
 
@@ -38,6 +41,14 @@ def marked_processes() -> dict[str, list[psutil.Process]]:
 def ports_of(deployment_id: str) -> set[int]:
     marks = (value.partition(":") for value in marked_processes())
     return {int(port) for owner, _, port in marks if owner == deployment_id}
+
+
+def host_of(deployment_id: str, port: int | None) -> str:
+    """From the running gateway itself: after an interrupted run, the state may be wrong."""
+    for process in marked_processes().get(mark(deployment_id, port or 0), ()):
+        with suppress(psutil.Error):
+            return process.environ().get(HOST_MARK, LOOPBACK)
+    return LOOPBACK
 
 
 def stop(deployment_id: str, keep_port: int | None = None, only_port: int | None = None) -> None:

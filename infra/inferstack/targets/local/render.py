@@ -1,31 +1,44 @@
-"""The launch of a server on this machine. The program's and the model's paths are added when it starts."""
+"""The launch of a server on this machine. The program's and the models' paths are added when it starts."""
 
 import json
 from dataclasses import replace
 
-from inferstack.contract.launch import Draft, FormerResources, model_stamp
+from inferstack.contract.launch import Draft, FormerResources, stamp_of
 from inferstack.engines.launch import launch_of, with_origin
-from inferstack.engines.run import sole_run
+from inferstack.engines.llama_cpp.arguments import conversion_of
+from inferstack.engines.run import Run, runs_of
 from inferstack.records import Json
 from inferstack.toolchain.source import RELEASE
 
 _FORMAT_ONE_RELEASE = "0.3.36"
+_LOCATING = {"reference", "source", "format", "path", "files"}
+_WHERE_SET = {"projector", "adapters", "reads_segments"}
 
 
 def render(draft: Draft) -> Json:
-    run = sole_run(draft.spec, draft.facts, draft.plan)
-    launch = replace(launch_of(run, draft.spec.auth), model_stamp=model_stamp(draft.spec))
-    launch = with_origin(launch, draft.facts, draft.sensitive)
-    facts = draft.facts.model_dump_json(include={"reference", "source", "format", "path", "files"})
-    return _rendered(launch.to_json(), facts, RELEASE)
+    first, *others = (_model(draft, run) for run in runs_of(draft.spec, draft.facts, draft.plan))
+    return {**first, "release": RELEASE, **({"others": others} if others else {})}
 
 
 def inherit(former: FormerResources) -> Json | None:
     inputs = former.inputs_of("LocalServer")
-    return inputs and _rendered(inputs["launch"], inputs["facts"], _FORMAT_ONE_RELEASE)
+    return inputs and {**_rendered(inputs["launch"], inputs["facts"]), "release": _FORMAT_ONE_RELEASE}
 
 
-def _rendered(launch: str, facts: str, release: str) -> Json:
+def _model(draft: Draft, run: Run) -> Json:
+    references = (run.settings.reference, *run.settings.adapters.values())
+    stamp = " with ".join(stamp_of(draft.spec, reference) for reference in references)
+    launch = with_origin(replace(launch_of(run, draft.spec.auth), model_stamp=stamp), run.facts, draft.sensitive)
+    facts = run.facts.model_dump_json(include=_LOCATING)
+    if more := run.facts.model_dump(mode="json", include=_WHERE_SET, exclude_defaults=True):
+        facts = json.dumps(json.loads(facts) | more)
+    quant = getattr(run.settings.reference, "quant", None)
+    if run.settings.prefix or run.task != "chat":
+        return {**_rendered(launch.to_json(), facts), "quant": conversion_of(run.facts, run.task, quant)}
+    return _rendered(launch.to_json(), facts)
+
+
+def _rendered(launch: str, facts: str) -> Json:
     # The gateway takes these two while it runs, so they are no part of what is frozen.
     fields = {key: value for key, value in json.loads(launch).items() if key not in ("auth", "start_timeout_seconds")}
-    return {"launch": fields, "facts": facts, "release": release}
+    return {"launch": fields, "facts": facts}

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from inferstack.errors import InferstackError, Problem, SettingsError
-from inferstack.targets.local.processes import DAEMON, MARK, mark, run_folder
+from inferstack.targets.local.processes import DAEMON, HOST_MARK, MARK, mark, run_folder
 from inferstack_serving.code import code_digest
 
-HOST = "127.0.0.1"
 _FIRST_PORT = 8000
 # The server gets these and nothing else, so neither the passphrase nor a cloud key.
 _INHERITED = (
@@ -29,20 +28,35 @@ def log_file(deployment_id: str) -> Path:
     return run_folder(deployment_id) / "server.log"
 
 
-def listen(wanted: int | None, preferred: int | None = None) -> socket.socket:
+def listen(host: str, wanted: int | None, preferred: int | None = None) -> socket.socket:
     """The wanted port; or without one the preferred port, else the first free one."""
+    check_address(host)
     ports = [wanted] if wanted else [*filter(None, [preferred]), *range(_FIRST_PORT, _FIRST_PORT + 100), 0]
     for port in ports:
         try:
-            return socket.create_server((HOST, port))
+            return socket.create_server((host, port), family=_family(host))
         except OSError as error:
             reason = "is taken by another program" if error.errno == errno.EADDRINUSE else f"is refused ({error})"
     raise SettingsError([Problem("local.port", wanted, reason, "Choose another, or remove it to get a free one")])
 
 
+def check_address(host: str) -> None:
+    """Binds without listening, so nothing can connect."""
+    with socket.socket(_family(host)) as trial:
+        try:
+            trial.bind((host, 0))
+        except OSError:
+            way_out = "Use one that is, or 0.0.0.0 for all of them"
+            raise SettingsError([Problem("local.host", host, "is no address of this machine", way_out)]) from None
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
 def start(deployment_id: str, listener: socket.socket) -> None:
     """The process ends by itself unless an order follows and succeeds."""
-    port, folder = listener.getsockname()[1], run_folder(deployment_id)
+    (host, port, *_), folder = listener.getsockname(), run_folder(deployment_id)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     with (
@@ -57,7 +71,7 @@ def start(deployment_id: str, listener: socket.socket) -> None:
         subprocess.Popen(
             # -P: the project's own files must not shadow the gateway's imports.
             [sys.executable, "-P", "-m", DAEMON, *map(str, descriptors), log.name],
-            env={**environment, MARK: mark(deployment_id, port)},
+            env={**environment, MARK: mark(deployment_id, port), HOST_MARK: host},
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=log,

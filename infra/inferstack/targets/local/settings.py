@@ -1,12 +1,30 @@
 """The `local` block."""
 
+import ipaddress
 import os
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
-from inferstack.values import ForEngine, NoEffect, Port, Settings, Text, whole_number
+from inferstack.errors import Mistake
+from inferstack.values import ForEngine, ForGateway, NoEffect, Port, Settings, Text, whole_number
+
+LOOPBACK = "127.0.0.1"
+
+
+def _address(text: str) -> str:
+    try:
+        address = ipaddress.ip_address(LOOPBACK if text.lower() == "localhost" else text.strip("[]"))
+    except ValueError:
+        raise Mistake("is not an IP address", "Use one of this machine's, or 0.0.0.0 for all of them") from None
+    return str(address)
+
+
+def url_of(host: str, port: int | None) -> str:
+    """As this machine reaches a server that listens on `host`."""
+    reached = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+    return f"http://[{reached}]:{port}" if ":" in reached else f"http://{reached}:{port}"
 
 
 def _absolute(text: str) -> str:
@@ -14,7 +32,12 @@ def _absolute(text: str) -> str:
 
 
 class LocalSettings(Settings):
+    host: ForGateway[Annotated[Text, AfterValidator(_address)]] = LOOPBACK
     # Unset: the first free port from 8000, kept for the life of the deployment.
     port: NoEffect[Port | None] = None
     server_path: ForEngine[Annotated[Text, AfterValidator(_absolute)] | None] = None
     start_timeout_seconds: NoEffect[Annotated[int, BeforeValidator(whole_number(1, 86400))]] = 600
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.host).is_loopback

@@ -26,6 +26,7 @@ class OpenShiftTarget(ClusterTarget, ReadsStorage):
     name = "openshift"
     settings = OpenShiftSettings
     engines = ("vllm",)
+    sole_model_reason = "where the platform's gateway, and not ours, stands before one chat model"
     readable = (StoredModel,)
     keyless_advice = "Remove it, or set openshift.privateGateway to true if only trusted clients can reach the gateway"
 

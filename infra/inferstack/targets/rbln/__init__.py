@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from inferstack.cluster.build_context import own_recipe_digest
 from inferstack.cluster.target import ClusterTarget
-from inferstack.contract.abilities import KeepsVolume
+from inferstack.contract.abilities import HasGateway, KeepsVolume
 from inferstack.contract.change import Proposal, Refuses
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class RblnTarget(ClusterTarget, KeepsVolume, Refuses):
+class RblnTarget(ClusterTarget, HasGateway, KeepsVolume, Refuses):
     name = "rbln"
     settings = RblnSettings
     engines = ("vllm",)
     released = "the NPUs"
+    sole_model_reason = "where one chat model is compiled for whole NPUs"
 
     def reach(self, spec: Spec) -> Reach:
         return "cluster"

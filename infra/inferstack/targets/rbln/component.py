@@ -7,7 +7,7 @@ from inferstack.cluster.connection import Connection
 from inferstack.cluster.image import pull_secrets
 from inferstack.cluster.names import REVISION_LABEL
 from inferstack.cluster.placed import Placed
-from inferstack.cluster.placing import Placer, Readiness, key_variables, token_needs
+from inferstack.cluster.placing import Placer, Readiness, access_of, key_variables, token_needs
 from inferstack.cluster.probe_pod import PYTHON, Trial
 from inferstack.contract.deployment import API_KEY, Deployment, Served
 from inferstack.errors import InferstackError
@@ -17,6 +17,7 @@ from inferstack.targets.rbln.ray_service import ROLE_LABEL, SERVE_PORT, network_
 from inferstack.targets.rbln.survey import RAY_SERVICES, RESTART_ANNOTATION, restart_mark, survey, token_choice
 from inferstack.targets.rbln.watch import CompileWatch, RayServiceWatch
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL, Image, Workload, workload_of
+from inferstack_serving.orders import ACCESS_VARIABLE
 
 _START_MINUTES = 45
 # So that the Job's own deadline, which says more, comes first.
@@ -70,7 +71,7 @@ def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], cl
 
 def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], compiled: Readiness) -> Readiness:
     deployment, spec = placer.deployment, workload.spec
-    keys = _keys(placer, workload) if deployment.keys else None
+    keys = _keys(placer, workload) if deployment.keys or spec.has_callers else None
     before: list[pulumi.Resource | Placed] = [
         compiled,
         placer.place("policy", network_policy(workload)),
@@ -123,5 +124,7 @@ def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], comp
 def _keys(placer: Placer, workload: Workload) -> Placed:
     """Under a fixed name, so that running replicas read a new key from their mounted copy."""
     data = key_variables(placer.deployment)
+    if workload.spec.has_callers:
+        data[ACCESS_VARIABLE] = access_of(placer.deployment, has_channel=False)
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": workload.keys_name}, "stringData": data}
     return placer.place("keys", secret)

@@ -58,9 +58,6 @@ class RunpodTarget(RentedTarget, KeepsVolume, Refuses):
 
         return render(draft)
 
-    def variables_in(self, launch: Json) -> Mapping[str, str]:
-        return {**launch["pod"]["env"], **launch["private"]}
-
     def launch_inputs(self, spec: Spec) -> Json:
         return {"hasVolume": bool(self.volume_gb(spec))}
 

@@ -40,6 +40,10 @@ class Runpod(Cloud):
         self._api = open_api()
         self._stored: set[tuple[str, str]] = set()
 
+    @staticmethod
+    def variables_in(request: Json) -> Mapping[str, str]:
+        return {**request["pod"]["env"], **request["private"]}
+
     def machines(self) -> list[Machine]:
         return [_machine(pod) for pod in listing(self._api, "/pods", "pods") if pod.get("status") != "TERMINATED"]
 

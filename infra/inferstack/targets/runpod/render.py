@@ -7,7 +7,8 @@ from inferstack.contract.launch import Draft
 from inferstack.engines import find_engine
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
-from inferstack.rented.container import PORT, container
+from inferstack.planning.terms import disk_bytes
+from inferstack.rented.container import PORT, container, others_of
 from inferstack.rented.settings import room_for, too_small
 from inferstack.spec import Spec
 from inferstack.targets.runpod.settings import RunpodSettings
@@ -37,15 +38,16 @@ def render(draft: Draft) -> Json:
             "minCudaVersion": block.min_cuda_version or image.cuda_version,
         },
         "cloud": block.cloud.upper(),
-        "disk": block.disk_for(facts.weights_bytes),
+        "disk": block.disk_for(disk_bytes(facts.each)),
         "ports": [f"{PORT}/http"],
         # As JSON, each argument arrives whole; plain text would be split.
         "args": json.dumps({"entrypoint": inside.entrypoint, "cmd": inside.command}),
         "env": {name: value for name, value in inside.environment.items() if name not in private},
         **({"dataCenterIds": list(block.data_centers)} if block.data_centers and not block.volume_gb else {}),
     }
+    others = others_of(draft, _SILENCE_SECONDS)
     _check_size(pod, private)
-    return {"engine": plan.engine, "gateway": True, "pod": pod, "private": private}
+    return {"engine": plan.engine, "gateway": True, "pod": pod, "private": private, **others}
 
 
 def _check_size(pod: Json, private: dict[str, str]) -> None:
@@ -60,4 +62,4 @@ def _check_size(pod: Json, private: dict[str, str]) -> None:
 def storage_problems(spec: Spec, facts: ModelFacts) -> list[Problem]:
     block = spec.block_as(RunpodSettings)
     key, given = ("volumeGb", block.volume_gb) if block.volume_gb else ("diskGb", block.disk_gb)
-    return list(too_small(f"runpod.{key}", given, room_for(facts.weights_bytes)))
+    return list(too_small(f"runpod.{key}", given, room_for(facts.stored_bytes)))

@@ -66,7 +66,7 @@ def consequences(old: Planned, new: Planned) -> list[str]:
     before, after = (it.spec.block_as(RunpodSettings) for it in (old, new))
     had, has = bool(before.volume_gb), bool(after.volume_gb)
     # A pod with a volume goes where the volume is.
-    is_another = had != has or relaunches(old, new, but=["data_centers"] if has else [])
+    is_another = had != has or relaunches(old, new, but=["other_models", *(["data_centers"] if has else [])])
     found = machine_consequences(old, new, "pod", is_another)
     if not found and not new.spec.paused and bool(old.spec.hf_token) != bool(new.spec.hf_token):
         found = ["pod restarted", "downtime"]

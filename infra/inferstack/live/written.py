@@ -1,0 +1,64 @@
+"""Where a stack's configuration names each model, in whichever of its forms: flat keys, a tree or JSON text."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from inferstack.records import Json
+from inferstack.toolchain.pulumi_state import checked_pulumi
+from inferstack.values import decoded
+
+# A name goes on past a dot only before a digit, or within one key of a tree.
+_NAME = r"[^.\0]+(?:[.\0][0-9][^.\0]*)*|(?<=\0)[^\0]+"
+_ADAPTER = re.compile(rf"(?:models[.\0](?:{_NAME})[.\0])?adapters[.\0](?P<name>.+)", re.IGNORECASE)
+_MODEL = re.compile(rf"models[.\0](?P<name>{_NAME})(?:[.\0]model)?|model", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Written:
+    key: str
+    # One of `pulumi config --json`.
+    entry: Json
+    # Into its value.
+    path: tuple[str, ...]
+    text: str
+
+    @property
+    def is_secret(self) -> bool:
+        return bool(self.entry["secret"])
+
+    def rewrite(self, stack: str, text: str) -> None:
+        key, options = self.key, ["--secret" if self.is_secret else "--plaintext", f"--stack={stack}"]
+        if "objectValue" in self.entry:
+            namespace, _, name = key.rpartition(":")
+            key = f"{namespace}:" + "".join(f"[{json.dumps(part)}]" for part in (name, *self.path))
+            options.append("--path")
+        elif self.path:
+            block = document = json.loads(self.entry["value"])
+            for part in self.path[:-1]:
+                block = block[part]
+            block[self.path[-1]] = text
+            self.entry["value"] = text = json.dumps(document)
+        checked_pulumi("config", "set", *options, key, stdin=text)
+
+
+def written_references(config: Mapping[str, Json]) -> dict[str | None, Written]:
+    """By name, which is None for the first model."""
+    found: dict[str | None, Written] = {}
+    # Ours come last, and win over the program's own.
+    for key in sorted(config, key=lambda it: it.startswith("inferstack:")):
+        for path, text in _leaves(decoded(config[key].get("value")), ()):
+            whole = "\0".join((key.rpartition(":")[2].strip(), *path))
+            if match := _ADAPTER.fullmatch(whole) or _MODEL.fullmatch(whole):
+                found[match["name"] and match["name"].replace("\0", ".")] = Written(key, config[key], path, text)
+    return found
+
+
+def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    elif isinstance(value, str) and value.strip():
+        yield path, value

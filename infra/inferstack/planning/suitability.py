@@ -1,0 +1,66 @@
+"""Refuses what no hardware would mend: a task, an adapter or a mix of engines that cannot be served."""
+
+from collections.abc import Iterator, Sequence
+
+from inferstack.errors import Problem, SettingsError
+from inferstack.models.facts import ModelFacts
+from inferstack.planning.workload import Workload
+
+_FORMATS = {"gguf": "GGUF", "safetensors": "safetensors"}
+
+
+class Unsuitable(SettingsError):
+    """Another target or engine may serve it."""
+
+
+def require_suitable(works: Sequence[Workload]) -> None:
+    problems = [problem for work in works for problem in _problems(work, works[0])]
+    if problems:
+        raise Unsuitable(problems)
+
+
+def warnings_of(work: Workload) -> Iterator[str]:
+    prefix, facts = work.model.prefix, work.facts
+    for flag in work.uncounted_flags():
+        yield f"{prefix}engineArgs: {flag} changes the engine's memory in a way that the plan leaves out."
+    if facts.reads_segments and facts.format == "gguf":
+        yield (
+            f"{prefix}model: llama.cpp's own converter and images do not tell this kind of reranker (BERT) where the "
+            "query ends, so its order can differ from the original's. A reranker built on XLM-RoBERTa has no such loss."
+        )
+
+
+def _problems(work: Workload, first: Workload) -> Iterator[Problem]:
+    model, facts, key = work.model, work.facts, f"{work.model.prefix}model"
+    if work.engine is not first.engine:
+        reason = f"needs {work.engine.name}, but model runs on {first.engine.name}, and a machine has one engine"
+        yield Problem(key, facts.reference, reason, f"Name a {_FORMATS[first.engine.format]} copy of it")
+        return
+    if work.task != "chat" and work.offer.chat_only_reason:
+        reason = f"is made to {work.task}, which is not possible on target {work.offer.target}"
+        yield Problem(key, facts.reference, f"{reason}, {work.offer.chat_only_reason}", "Use another target")
+    for reason, way_out in work.sizer.faults():
+        yield Problem(key, facts.reference, reason, way_out)
+    if facts.shape and facts.shape.is_encoder and work.task not in (facts.task, "embed"):
+        reason = f"is not possible for {facts.reference}, whose files are made to {facts.task}"
+        yield Problem(f"{model.prefix}task", work.task, reason, "Remove it, or name another model")
+    if model.chat_template and work.task != "chat":
+        yield Problem(f"{model.prefix}chatTemplate", None, f"has no use where the task is {work.task}", "Remove it")
+    for name, adapter in facts.adapters.items():
+        if fault := _adapter_fault(work, adapter):
+            yield Problem(f"{model.prefix}adapters.{name}", adapter.reference, *fault)
+
+
+def _adapter_fault(work: Workload, adapter: ModelFacts) -> tuple[str, str] | None:
+    facts, shape, lora = work.facts, work.facts.shape, adapter.lora
+    if work.task != "chat":
+        return f"is for the task {work.task}, and only chat models take adapters", "Merge it into the model"
+    if adapter.format != work.engine.format and not work.offer.converts:
+        reason = f"is {_FORMATS[adapter.format]}, which {work.engine.name} on target {work.offer.target} does not load"
+        return reason, f"Name a {_FORMATS[work.engine.format]} copy of the adapter"
+    other_family = adapter.format == facts.format == "gguf" and adapter.architecture != facts.architecture
+    other_size = shape and lora and (lora.hidden not in (None, shape.hidden) or lora.layers > shape.layers)
+    if other_family or other_size:
+        made_for = lora.base if lora and lora.base else "another model"
+        return f"was made for {made_for}, and does not match {facts.reference}", "Put it under its own base model"
+    return None
