@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from inferstack.errors import InferstackError
 from inferstack.models.facts import Task
 from inferstack.spec import Engine
+from inferstack.units import rounded
 
 HOURS_PER_MONTH = 730
 # Format 1 carries no number, and has its one model's fields beside the machine's.
@@ -27,6 +28,7 @@ _PUBLIC_OF_A_MODEL = (
     "name", "task", "on_demand", "fits", "context", "concurrency", "max_context", "weights_bytes", "kv_cache_bytes",
     "overhead_bytes", "kv_cache_tokens", "tokens_per_second", "gpu_memory_utilization",
 )  # fmt: skip
+_PUBLIC_OF_AN_OUTLOOK = ("at_once", "first_token_seconds", "tokens_per_second_under_load", "total_tokens_per_second")
 _LAUNCHED_OF_A_MODEL = ("context", "concurrency", "tensor_parallel", "pipeline_parallel", "gpu_memory_utilization")
 
 
@@ -53,6 +55,20 @@ class _Versioned(_Frozen):
     @classmethod
     def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
         return stored
+
+
+class Outlook(_Frozen):
+    """What users get: under the stated load, or else with all that the cache holds. A speed may be unknown."""
+
+    # Requests in one replica's cache: of the load's size, or else of the whole context.
+    at_once: int
+    # The load that the speeds are for, over all replicas.
+    users: int
+    prompt_tokens: int
+    reply_tokens: int
+    first_token_seconds: float | None = None
+    tokens_per_second_under_load: float | None = None
+    total_tokens_per_second: float | None = None
 
 
 class ModelPlan(_Frozen):
@@ -82,6 +98,8 @@ class ModelPlan(_Frozen):
     on_demand: bool = False
     # Of `Plan.on_demand_bytes`, while it is loaded.
     claim_bytes: int | None = None
+    outlook: Outlook | None = None
+    tool_calling: bool | None = None
 
     def launched(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _LAUNCHED_OF_A_MODEL}
@@ -127,6 +145,11 @@ class Plan(MachinePlan, _Versioned):
     shortage: str | None = None
     # What the on-demand models that are loaded may take together.
     on_demand_bytes: int | None = None
+    # `replicas` came from the load, and not from `maxReplicas`.
+    chose_replicas: bool = False
+    start_minutes: float | None = None
+    # A plan that was frozen without the fields of `_for_users` is shown without them, so that no output moves.
+    has_outlook: bool = False
 
     @classmethod
     def _from_format_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
@@ -148,15 +171,30 @@ class Plan(MachinePlan, _Versioned):
     def launched(self) -> dict[str, Any]:
         """What a launch is rendered from. Prices and estimates are not in it, so a new price restarts nothing."""
         several = {"models": [model.launched() for model in self.models[1:]], "room": self.on_demand_bytes}
-        others = several if self.models[1:] else {}
+        others = (several if self.models[1:] else {}) | ({"replicas": self.replicas} if self.chose_replicas else {})
         return {name: getattr(self, name) for name in _LAUNCHED} | others
 
     def as_option(self) -> dict[str, Any]:
         """The `plan` output, and one entry of `inferstack plan --json`."""
         option = {to_camel(name): getattr(self, name) for name in _PUBLIC}
+        option |= self._for_users() if self.has_outlook else {}
         if self.models[1:]:
             option["models"] = [{to_camel(it): getattr(one, it) for it in _PUBLIC_OF_A_MODEL} for one in self.models]
         return option
+
+    def _for_users(self) -> dict[str, Any]:
+        first = self.models[0]
+        felt = {name: getattr(first.outlook, name, None) for name in _PUBLIC_OF_AN_OUTLOOK}
+        rest = {"usd_per_million_tokens": self.usd_per_million_tokens, "replicas": self.replicas}
+        rest |= {"start_minutes": self.start_minutes}
+        named = {**felt, **rest, "task": first.task, "tool_calling": first.tool_calling}
+        return {to_camel(name): value for name, value in named.items()}
+
+    @property
+    def usd_per_million_tokens(self) -> float | None:
+        """With the load kept up around the clock."""
+        total = self.models[0].outlook and self.models[0].outlook.total_tokens_per_second
+        return rounded(self.usd_per_hour * 1e6 / 3600 / total) if total and self.usd_per_hour is not None else None
 
     @property
     def loaded(self) -> list[ModelPlan]:

@@ -27,7 +27,9 @@ from inferstack.values import (
     Tokens,
     folded,
     one_of,
+    parse_positive,
     parse_rate,
+    parse_tokens,
     whole_number,
 )
 
@@ -75,6 +77,26 @@ class ClientLimits(Settings):
     tokens_per_minute: ForGateway[Annotated[int, BeforeValidator(parse_rate)] | None] = None
 
 
+_SomeTokens = Annotated[int, BeforeValidator(lambda value: parse_tokens(value, least=1))]
+_Goal = Annotated[float, BeforeValidator(parse_positive)]
+
+
+class Load(Settings):
+    """What the first model must carry."""
+
+    # Requests in flight.
+    users: ForPlan[Annotated[int, BeforeValidator(whole_number(1, 100_000))] | None] = None
+    prompt_tokens: ForPlan[_SomeTokens | None] = None
+    reply_tokens: ForPlan[_SomeTokens | None] = None
+    first_token_seconds: ForPlan[_Goal | None] = None
+    tokens_per_second: ForPlan[_Goal | None] = None
+
+    @property
+    def tokens(self) -> int:
+        """The least context that its requests need."""
+        return (self.prompt_tokens or 0) + (self.reply_tokens or 0)
+
+
 @dataclass(frozen=True)
 class ModelSettings:
     """What may differ between the models behind one URL."""
@@ -93,6 +115,7 @@ class ModelSettings:
     on_demand: bool = False
     # What its settings' keys start with.
     prefix: str = ""
+    load: Load = field(default_factory=Load)
 
 
 class Spec(ModelBlock):
@@ -120,6 +143,7 @@ class Spec(ModelBlock):
     cors_origins: ForGateway[Origins] = ()
     engine_env: ForPlanAndEngine[Environment] = Field(default_factory=dict)
     fit_check: ForPlan[Annotated[Literal["error", "warn"], BeforeValidator(one_of("error", "warn"))]] = "error"
+    load: ForPlan[Load] = Field(default_factory=Load)
     block: Settings = Field(default_factory=Settings, exclude=True)
 
     @property
@@ -130,6 +154,7 @@ class Spec(ModelBlock):
             ModelSettings(
                 name, it.model, it.context, it.concurrency, it.engine_args, self.engine_env, it.task,
                 dict(sorted(it.adapters.items())), it.aliases, it.chat_template, it.on_demand, prefix,
+                Load() if prefix else self.load,
             )
             for name, it, prefix in ((self.name, self, ""), *others)
         )  # fmt: skip
@@ -138,6 +163,17 @@ class Spec(ModelBlock):
     def has_callers(self) -> bool:
         """Whether it needs a gateway that knows of clients and origins."""
         return bool(self.clients or self.cors_origins)
+
+    @property
+    def leaves_replicas_open(self) -> bool:
+        """With a load and no `maxReplicas`, the plan chooses their number."""
+        return bool(self.load.users) and "max_replicas" not in self.model_fields_set
+
+    def with_replicas(self, planned: int | None) -> "Spec":
+        """All of them run, unless `minReplicas` lets some go."""
+        if not (self.leaves_replicas_open and planned and planned > 1):
+            return self
+        return self.model_copy(update={"max_replicas": planned, "min_replicas": self.min_replicas and planned})
 
     def block_as(self, kind: type[Block]) -> Block:
         """The target's own block."""
@@ -148,4 +184,7 @@ class Spec(ModelBlock):
     def to_settings(self, effect: Effect | None = None) -> dict[str, Any]:
         """What `parse_settings` reads back: the shared settings and the target's block, as `given` has them."""
         settings, block = self.given(effect), self.block.given(effect)
+        # Beside a load, the default is not the same as no value.
+        if "load" in settings and self.load.users and not self.leaves_replicas_open:
+            settings["maxReplicas"] = self.max_replicas
         return {**settings, self.target: block} if block else settings

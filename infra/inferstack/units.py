@@ -15,7 +15,12 @@ def usd_text(amount: float) -> str:
 
 
 def speed_text(tokens_per_second: float) -> str:
-    return f"{tokens_per_second:.0f}" if tokens_per_second >= 10 else f"{tokens_per_second:.1f}"
+    return f"{tokens_per_second:.{0 if tokens_per_second >= 10 else 1 if tokens_per_second >= 0.1 else 3}f}"
+
+
+def rounded(estimate: float) -> float:
+    """To three digits, since more would claim too much."""
+    return float(f"{estimate:.3g}")
 
 
 def ceil_div(value: int, divisor: int) -> int:

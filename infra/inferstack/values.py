@@ -6,6 +6,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag as Flags
 from enum import auto
@@ -129,14 +130,14 @@ def whole_number(least: int, most: int) -> Callable[[object], int]:
     return parse
 
 
-def parse_tokens(value: object) -> int:
+def parse_tokens(value: object, least: int = 64) -> int:
     thousands = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)\s*([km])", str(value).strip().lower())
     if thousands:
         value = round(float(thousands[1]) * (1024 if thousands[2] == "k" else 1024**2))
     try:
-        return whole_number(64, 2**24)(value)
+        return whole_number(least, 2**24)(value)
     except Mistake as mistake:
-        raise Mistake(mistake.reason, f"Use 64 to {2**24} tokens, such as 4096 or 8k") from None
+        raise Mistake(mistake.reason, f"Use {least} to {2**24} tokens, such as 4096 or 8k") from None
 
 
 def parse_rate(value: object) -> int:
@@ -153,6 +154,13 @@ def parse_amount(value: object) -> float:
     if not math.isfinite(amount) or amount < 0:
         raise Mistake("is not an amount", "Use a number that is 0 or more, such as 1.50")
     return amount
+
+
+def parse_positive(value: object) -> float:
+    with suppress(Mistake):
+        if number := parse_amount(value):
+            return number
+    raise Mistake("is not a number above 0", "Use one such as 2 or 0.5, without a unit")
 
 
 def one_of(*choices: str) -> Callable[[object], str]:

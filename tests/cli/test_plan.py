@@ -1,7 +1,9 @@
 import io
 import json
+import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from rich.console import Console
@@ -12,12 +14,14 @@ from inferstack.cli.comparison import compare
 from inferstack.cli.plan_table import print_comparison
 from inferstack.errors import InferstackError
 from tests.support.gguf_files import model_header
-from tests.support.planning import GPT_OSS, LLAMA_1B, LLAMA_70B, LLAMA_405B, QWEN, without_accounts
+from tests.support.planning import GPT_OSS, LLAMA_1B, LLAMA_8B, LLAMA_70B, LLAMA_405B, QWEN, without_accounts
 
 FIELDS = {
     "target", "hardware", "engine", "fits", "reason", "context", "concurrency", "maxContext", "tensorParallel",
     "pipelineParallel", "weightsBytes", "kvCacheBytes", "overheadBytes", "availableBytes", "kvCacheTokens",
-    "tokensPerSecond", "usdPerHour",
+    "tokensPerSecond", "usdPerHour", "atOnce", "firstTokenSeconds",
+    "tokensPerSecondUnderLoad", "totalTokensPerSecond", "usdPerMillionTokens", "replicas", "startMinutes", "task",
+    "toolCalling",
 }  # fmt: skip
 
 
@@ -126,3 +130,52 @@ def test_planning_imports_nothing_heavy():
         "print(*{'pulumi', 'kubernetes', 'numpy', 'huggingface_hub'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+LOAD = (LLAMA_8B, "--users", 8, "--prompt-tokens", "6,000", "--reply-tokens", 300)
+
+
+def test_a_budget_keeps_what_it_can_pay_for_and_says_what_would_fit_it():
+    every = options(*LOAD, "--target", "runpod")
+    cheapest = every[0]["usdPerHour"] * 730
+
+    within = options(*LOAD, "--target", "runpod", "--budget", f"${cheapest + 1:,.0f}")
+    assert [it["hardware"] for it in within if it["fits"]] == [every[0]["hardware"]]
+    assert {it["fits"] for it in within if it["usdPerHour"] is None} <= {None, False}
+
+    refused = plan(*LOAD, "--target", "runpod", "--budget", cheapest - 1)
+    assert refused.exit_code == 1
+    assert "8-bit cache, on " in refused.stdout and "lower load.users to" in refused.stdout
+
+
+def test_the_page_draws_cost_against_users_and_keeps_a_name_as_text(tmp_path):
+    folder = tmp_path / "<b>&model"
+    folder.mkdir()
+    (folder / "m.gguf").write_bytes(model_header().ljust(10**6, b"\0"))
+
+    plan(folder, "--users", 30, "--budget", 500, "--target", "runpod", "--html", tmp_path / "costs.html")
+
+    page = (tmp_path / "costs.html").read_text()
+    assert "&lt;b&gt;&amp;model" in page and "<b>" not in page and "http" not in page
+    chart = ElementTree.fromstring(re.search(r"<svg viewBox.*?</svg>", page)[0])
+    lines = [[float(it.split(",")[1]) for it in line.get("points").split()] for line in chart.iter("polyline")]
+    # The y axis points down.
+    assert all(line == sorted(line, reverse=True) for line in lines) and any(len(set(line)) > 1 for line in lines)
+    assert {"30", "Budget"} <= {it.text for it in chart.iter("text")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("--users", "0"), "load.users: 0 is out of range"),
+        (("--budget", "lots"), "--budget: lots is not an amount"),
+        (("--budget", "5,00"), "--budget"),
+        (("--tokens-per-second", "20"), "load.users: is required"),
+        (("--users", "2", "--first-token-seconds", "0"), "above 0"),
+        (("--users", "2", "--prompt-tokens", "6k", "--context", "4k"), "less than the load's 6144"),
+        (("--html", "/no/such/folder/page.html"), "--html: cannot write"),
+    ],
+)
+def test_a_load_that_is_wrong_is_named(arguments, words):
+    with pytest.raises(InferstackError, match=re.escape(words)):
+        plan(QWEN, *arguments)

@@ -1,8 +1,9 @@
 """One model on every target, for `inferstack plan`."""
 
+import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from inferstack.contract.planner import allowed_engines, offer_of
@@ -12,20 +13,32 @@ from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import ModelFacts
 from inferstack.models.lookup import facts_of
 from inferstack.models.reference import HubModel
-from inferstack.plan import Plan
-from inferstack.planning.choice import Candidates
+from inferstack.plan import HOURS_PER_MONTH, Plan
+from inferstack.planning.choice import Candidates, crowding
 from inferstack.planning.machines import find_machine
 from inferstack.planning.offer import Supply
-from inferstack.planning.ranking import rank
+from inferstack.planning.ranking import known_price, rank
+from inferstack.planning.sharing import Placed
 from inferstack.planning.suitability import Unsuitable
+from inferstack.planning.ways_out import advised
 from inferstack.planning.workload import WrongFormat
 from inferstack.settings.parsing import parse_settings
-from inferstack.spec import Spec
+from inferstack.spec import Load, Spec
 from inferstack.targets import TARGET_NAMES, find_target
 
 # The target whose rules let a model lie anywhere on this machine.
 _PLAIN_TARGET = "local"
 _ANY_MODEL = "org/repo"
+_MOST_WARNED = 3
+_Row = tuple[Plan, Candidates, Placed]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One option at each number of users. None where it cannot carry them."""
+
+    name: str
+    plans: dict[int, Plan | None]
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,23 @@ class Comparison:
     # The best first.
     plans: tuple[Plan, ...]
     notes: tuple[str, ...]
+    load: Load = field(default_factory=Load)
+    # In dollars a month.
+    budget: float | None = None
+    # Where each plan came from.
+    sources: tuple[tuple[Candidates, Placed], ...] = ()
+
+    def curves(self) -> list[Curve]:
+        users = self.load.users or 1
+        doublings = (2**power for power in range(max(64, 4 * users).bit_length()))
+        # Beside the stated number, a near one would only crowd the axis.
+        levels = sorted({users, *(it for it in doublings if it == 1 or not 0.8 < it / users < 1.25)})
+        return [
+            Curve(
+                f"{plan.target} {placed.machine.device.name}", {it: candidates.for_users(placed, it) for it in levels}
+            )
+            for plan, (candidates, placed) in zip(self.plans, self.sources, strict=True)
+        ]
 
     @property
     def nothing_fits(self) -> bool:
@@ -45,11 +75,11 @@ class Comparison:
         return {"model": self.facts.reference, "options": [plan.as_option() for plan in self.plans]}
 
 
-def compare(settings: Mapping[str, object]) -> Comparison:
+def compare(settings: Mapping[str, object], budget: float | None = None) -> Comparison:
     """Each target's best plan; with a target among the settings, a plan for each of its devices."""
     specs = _specs(settings)
     facts = _facts(specs)
-    plans: list[Plan] = []
+    rows: list[_Row] = []
     notes, refused, unsuitable = list(facts.notes), {}, {}
     for spec in specs:
         offer = offer_of(find_target(spec.target), spec)
@@ -62,9 +92,9 @@ def compare(settings: Mapping[str, object]) -> Comparison:
             unsuitable[spec.target] = error
             continue
         shown = candidates.sized if settings.get("target") or spec.hardware else candidates.sized[:1]
-        plans += map(candidates.plan_of, shown)
+        rows += ((candidates.plan_of(it), candidates, it) for it in shown)
         notes += candidates.warnings
-    if not plans:
+    if not rows:
         raise next(iter((*unsuitable.values(), *refused.values())))
     notes += [f"Left out: {target}. {error}" for target, error in unsuitable.items()]
     if refused:
@@ -76,8 +106,33 @@ def compare(settings: Mapping[str, object]) -> Comparison:
         notes.append("The model is gated: deploying it needs a hub token (hfToken).")
     # One computer's devices stay in its own order of preference.
     if len(specs) > 1 or offer.hardware.supply is not Supply.AT_HAND:
-        plans.sort(key=rank)
-    return Comparison(facts, tuple(plans), tuple(dict.fromkeys(notes)))
+        rows.sort(key=lambda row: rank(row[0]))
+    notes += [note for plan, *_ in rows[:_MOST_WARNED] if plan.fits for note in crowding(specs[0], plan)]
+    if budget is not None:
+        rows = _within(budget, rows)
+    plans, sources = tuple(row[0] for row in rows), tuple(row[1:] for row in rows)
+    return Comparison(facts, plans, tuple(dict.fromkeys(notes)), specs[0].load, budget, sources)
+
+
+def _within(budget: float, rows: list[_Row]) -> list[_Row]:
+    """What is dearer does not fit. The cheapest of those is told what would, unless another can be rented."""
+    is_answered = any(plan.fits and 0 < (plan.usd_per_hour or 0) * HOURS_PER_MONTH <= budget for plan, *_ in rows)
+    judged = []
+    for plan, candidates, placed in rows:
+        monthly, verdict = (known_price(plan) or 0) * HOURS_PER_MONTH, {}
+        if plan.fits is not False and monthly > budget:
+            ways = [] if is_answered else candidates.savings(budget / HOURS_PER_MONTH)
+            reason = f"--budget: {budget:g} is below the ${monthly:,.0f} a month that {plan.hardware} costs"
+            verdict = {"fits": False, "reason": advised(reason, [f"raise it to {math.ceil(monthly)}", *ways])}
+            is_answered = True
+        elif plan.fits and plan.usd_per_hour is None:
+            verdict = {
+                "fits": None,
+                "reason": f"It carries the load, but whether within the budget is unknown: {plan.price_basis}.",
+            }
+        models = (plan.models[0].model_copy(update=verdict),)
+        judged.append((plan.model_copy(update={"models": models}), candidates, placed))
+    return sorted(judged, key=lambda row: (True, None, False).index(row[0].fits))
 
 
 def _specs(settings: Mapping[str, object]) -> list[Spec]:

@@ -1,10 +1,13 @@
 """`inferstack plan`. Its imports are inside the command, so that `--help` does not pay for them."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from inferstack.cli.options import Json
+from inferstack.errors import InferstackError, Mistake, Problem, SettingsError
 
 
 def plan(
@@ -20,8 +23,22 @@ def plan(
         list[str] | None, typer.Option(help="An argument of the engine, as --engine-arg=--kv-cache-dtype=fp8.")
     ] = None,
     as_json: Json = False,
+    users: Annotated[str | None, typer.Option(help="Requests in flight, all of which the cache must hold.")] = None,
+    prompt_tokens: Annotated[
+        str | None, typer.Option(help="A usual prompt's size. Default: the whole context.")
+    ] = None,
+    reply_tokens: Annotated[str | None, typer.Option(help="A usual reply's size. Default: 256.")] = None,
+    first_token_seconds: Annotated[str | None, typer.Option(help="The longest wait that a user may have.")] = None,
+    tokens_per_second: Annotated[str | None, typer.Option(help="The least speed that each user must get.")] = None,
+    budget: Annotated[str | None, typer.Option(metavar="USD_A_MONTH", help="Anything dearer does not fit.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page of cost against users.")] = None,
 ) -> None:
-    """Show where a model fits, how fast it runs and what it costs. Needs no account."""
+    """Show where a model fits, how fast it runs and what it costs. Needs no account.
+
+    \b
+    inferstack plan Qwen/Qwen3-0.6B
+    inferstack plan Qwen/Qwen3-32B-FP8 --users 30 --prompt-tokens 6000 --budget 500 --html costs.html
+    """
     import json
 
     from inferstack.cli.comparison import compare
@@ -35,8 +52,21 @@ def plan(
             "context": context,
             "concurrency": concurrency,
             "engineArgs": engine_arg,
-        }
+            "load.users": users,
+            "load.promptTokens": prompt_tokens,
+            "load.replyTokens": reply_tokens,
+            "load.firstTokenSeconds": first_token_seconds,
+            "load.tokensPerSecond": tokens_per_second,
+        },
+        _monthly_usd(budget),
     )
+    if html:
+        from inferstack.cli.plan_page import page
+
+        try:
+            html.write_text(page(comparison, comparison.curves()), encoding="utf-8")
+        except OSError as error:
+            raise InferstackError(f"--html: cannot write {html}: {error.strerror}. Name another file.") from None
     if as_json:
         typer.echo(json.dumps(comparison.as_json(), indent=2))
         for note in comparison.notes:
@@ -47,3 +77,12 @@ def plan(
         print_comparison(comparison)
     if comparison.nothing_fits:
         raise typer.Exit(1)
+
+
+def _monthly_usd(typed: str | None) -> float | None:
+    from inferstack.values import parse_amount
+
+    try:
+        return None if typed is None else parse_amount(re.sub(r",(?=\d{3}\b)", "", typed))
+    except Mistake as mistake:
+        raise SettingsError([Problem("--budget", typed, mistake.reason, "Use dollars a month, such as 500")]) from None

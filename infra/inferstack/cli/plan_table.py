@@ -1,6 +1,6 @@
 """The table of `inferstack plan`. Everything is `Text`, so that a model's name is never read as markup."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 from rich import box
@@ -28,10 +28,14 @@ def print_comparison(comparison: Comparison, console: Console | None = None) -> 
         console.width = max(console.width, _WIDE)
     glyphs = _ASCII_GLYPHS if console.options.ascii_only else _GLYPHS
     console.print(Text.assemble((comparison.facts.reference, "bold"), "\n", (_described(comparison.facts), "dim")))
-    console.print(_table(comparison.plans, glyphs, wide=console.width >= _WIDE))
-    legend = (Text.assemble((glyph, style), f" {name}") for glyph, (name, style) in zip(glyphs, _PARTS, strict=True))
-    console.print(Text("  ").join(legend))
-    for line, style in _footnotes(comparison):
+    wide, plans = console.width >= _WIDE, comparison.plans
+    if comparison.load.users:
+        console.print(_table(plans, [load_cells(plan) for plan in plans], wide))
+    else:
+        console.print(_table(plans, [_cells(_as_wanted(plan), glyphs, 16 if wide else 8) for plan in plans], wide))
+        legend = (Text.assemble((it, style), f" {name}") for it, (name, style) in zip(glyphs, _PARTS, strict=True))
+        console.print(Text("  ").join(legend))
+    for line, style in footnotes(comparison):
         console.print(Text(printable(line), style), soft_wrap=True)
 
 
@@ -49,9 +53,8 @@ def _described(facts: ModelFacts) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _table(plans: tuple[Plan, ...], glyphs: str, wide: bool) -> Table:
-    rows = [_cells(plan, glyphs, 16 if wide else 8) for plan in map(_as_wanted, plans)]
-    shown = [name for name in rows[0] if wide or name not in ("Engine", "GiB", "At once")]
+def _table(plans: tuple[Plan, ...], rows: list[dict[str, Text]], wide: bool) -> Table:
+    shown = [name for name in rows[0] if wide or name not in ("Engine", "GiB", "At once", "In all", "Start")]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1 if wide else 0, 0, 0), show_edge=True)
     for name in shown:
         words = name in ("Target", "Hardware", "Engine", "Fits", "Memory")
@@ -84,11 +87,37 @@ def _cells(plan: Plan, glyphs: str, bar_width: int) -> dict[str, Text]:
         "Memory": _bar(plan, glyphs, bar_width),
         "GiB": Text(f"{_gib(plan.needed_bytes)}/{_gib(plan.available_bytes)}"),
         "Context": Text(str(plan.context)),
-        "At once": Text(str(plan.concurrency)),
+        "At once": Text(_at_once(plan)),
         "Tok/s": Text(f"~{speed_text(speed)}" if speed else "-" if plan.fits is False or not chats else "?"),
         "$/hour": Text("?" if price is None else f"{usd_text(price)[1:]}{more}" if price else "free"),
         "$/month": Text("?" if price is None else f"{price * HOURS_PER_MONTH:,.0f}{more}" if price else "free"),
     }
+
+
+def load_cells(plan: Plan) -> dict[str, Text]:
+    """The row of a plan for a load."""
+    plain, option = _cells(plan, _GLYPHS, 0), plan.as_option()
+    unknown = "-" if plan.fits is False else "?"
+
+    def told(name: str, text: Callable[[float], str]) -> Text:
+        return Text(unknown if option[name] is None else text(option[name]))
+
+    return {
+        **{name: plain[name] for name in ("Target", "Hardware")},
+        "Replicas": Text(str(plan.replicas)),
+        **{name: plain[name] for name in ("Fits", "At once")},
+        "First token": told("firstTokenSeconds", lambda it: f"{it:,.{2 if it < 10 else 0}f} s"),
+        "Tok/s": told("tokensPerSecondUnderLoad", speed_text),
+        "In all": told("totalTokensPerSecond", speed_text),
+        "$/M tokens": told("usdPerMillionTokens", lambda it: usd_text(it)[1:] if it else "free"),
+        "Start": told("startMinutes", lambda it: f"{it:.0f} min" if it >= 1 else "1 min"),
+        "$/month": plain["$/month"],
+    }
+
+
+def _at_once(plan: Plan) -> str:
+    outlook = plan.models[0].outlook
+    return str(outlook.at_once) if outlook else "-" if plan.fits is False else "?"
 
 
 def _gib(size: int | None) -> str:
@@ -108,8 +137,12 @@ def _bar(plan: Plan, glyphs: str, width: int) -> Text:
     return bar.append(glyphs[-1] * (width - len(bar)), _PARTS[-1][1])
 
 
-def _footnotes(comparison: Comparison) -> Iterator[tuple[str, str]]:
-    yield "Tok/s is an estimate for one stream. A month is 730 hours; ? is unknown, + is a lower bound.", "dim"
+def footnotes(comparison: Comparison) -> Iterator[tuple[str, str]]:
+    speeds = "Tok/s is an estimate for one stream. At once counts full-length requests."
+    if comparison.load.users and (felt := next(filter(None, (it.models[0].outlook for it in comparison.plans)), None)):
+        load = f"{felt.users} requests in flight, of {felt.prompt_tokens} tokens in and {felt.reply_tokens} out"
+        speeds = f"Speeds are estimates for {load}. Tok/s is each user's; At once is what one replica holds."
+    yield f"{speeds} A month is 730 hours; ? is unknown, + is a lower bound.", "dim"
     priced: dict[str | None, list[str]] = {}
     for plan in filter(known_price, comparison.plans):
         priced.setdefault(plan.price_basis, []).append(plan.hardware)
@@ -118,6 +151,7 @@ def _footnotes(comparison: Comparison) -> Iterator[tuple[str, str]]:
     for note in comparison.notes:
         yield note, "dim"
     explained = [plan for plan in comparison.plans if plan.reason and (plan.fits is False or plan.needed_bytes)]
+    explained.sort(key=lambda plan: not str(plan.reason).startswith("--budget"))
     for plan in explained[:_MOST_REASONS]:
         yield f"\n{plan.target} on {plan.hardware}: {plan.reason}", ""
     if len(explained) > _MOST_REASONS:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from inferstack.contract.abilities import Converts, QuotesPrices, ServesSeveral
+from inferstack.contract.abilities import Converts, QuotesPrices, Scales, ServesSeveral
 from inferstack.contract.target import Target
 from inferstack.engines import reads_only_gguf
 from inferstack.models.adapters import adapter_in
@@ -14,6 +14,8 @@ from inferstack.plan import Choice
 from inferstack.planning.choice import choose
 from inferstack.planning.offer import Offer
 from inferstack.spec import Engine, ModelSettings, Spec
+
+_MOST_REPLICAS = 1000
 
 
 def read_all(target: Target, spec: Spec, token: str | None) -> ModelFacts:
@@ -74,5 +76,14 @@ def offer_of(target: Target, spec: Spec) -> Offer:
         prices=target.prices(spec),
         quote=partial(target.live_prices, spec) if isinstance(target, QuotesPrices) else None,
         converts=isinstance(target, Converts),
+        most_replicas=_MOST_REPLICAS if _may_scale(target, spec) else None,
         chat_only_reason=None if isinstance(target, ServesSeveral) else target.sole_model_reason,
     )
+
+
+def _may_scale(target: Target, spec: Spec) -> bool:
+    """Some settings, such as a volume that one pod mounts, rule a second replica out."""
+    if not (spec.leaves_replicas_open and isinstance(target, Scales)):
+        return False
+    two = spec.with_replicas(2)
+    return not [*target.replica_problems(two), *target.check(two)]

@@ -27,6 +27,8 @@ class Device:
     neighbour_bytes: int = 0
     # In a sentence, where the name would say too little.
     label: str | None = None
+    # Dense, on 16-bit numbers.
+    teraflops: float | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol
 
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.options import EngineOptions
+from inferstack.engines.pace import Pace, Roofline
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import ModelFacts, Shape, Task
 
@@ -73,6 +74,12 @@ class Sizer(ABC):
     core_gb_per_second: ClassVar[float]
     # The quantizations to offer for a model that is converted, the largest first.
     conversions: ClassVar[tuple[str, ...]] = ()
+    # Requests that one engine can have at once.
+    most_requests: ClassVar[int] = 1024
+    overlaps_stages: ClassVar[bool] = False
+    # Assumed: pulling its image, and starting it once the weights are read.
+    image_minutes: ClassVar[float]
+    warm_up_minutes: ClassVar[float]
 
     facts: ModelFacts
     # What the model's reference names after its colon.
@@ -90,6 +97,29 @@ class Sizer(ABC):
     def memory_model(
         self, shape: Shape, weights: Weights, machine: Machine, split: Split, limits: Limits
     ) -> MemoryModel: ...
+
+    @abstractmethod
+    def cache_element_bytes(self) -> float: ...
+
+    @abstractmethod
+    def batch_tokens(self, machine: Machine) -> int: ...
+
+    @abstractmethod
+    def smaller_cache(self, machine: Machine) -> tuple[str, ...]:
+        """The arguments for a cache of 8-bit numbers. Empty where the user has chosen a type, or there is none."""
+
+    @abstractmethod
+    def requests_held(self, model: MemoryModel, memory: Memory, machine: Machine, tokens: int, slots: int) -> int:
+        """How many requests of so many tokens the cache holds at once."""
+
+    def pace(self, shape: Shape, weights: Weights, machine: Machine, split: Split, host_share: float) -> Pace | None:
+        """None where there is nothing to base it on."""
+        if not (machine.device.cpus if machine.device.kind == "cpu" else machine.device.gb_per_second):
+            return None
+        return Roofline(
+            shape, weights, machine, split.tensor, host_share, self.core_gb_per_second, self.cache_element_bytes(),
+            self.batch_tokens(machine),
+        )  # fmt: skip
 
     def utilization(self, machine: Machine, limits: Limits) -> float | None:
         """The share of each GPU that the engine claims, whatever the model needs."""

@@ -1,16 +1,19 @@
 """Chooses the hardware, or refuses with the numbers and the ways out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from inferstack.errors import InferstackError, Problem, SettingsError
 from inferstack.models.facts import ModelFacts
 from inferstack.models.naming import about
 from inferstack.plan import Choice, Plan
+from inferstack.planning.budget import savings
+from inferstack.planning.load import requests_of
 from inferstack.planning.machines import named_machines
 from inferstack.planning.offer import Offer, Supply
-from inferstack.planning.ranking import automatic, known_price
-from inferstack.planning.sharing import CROWDED, Placed, place, plan_of
+from inferstack.planning.ranking import automatic, fewest, known_price
+from inferstack.planning.scaling import scaled
+from inferstack.planning.sharing import CROWDED, Placed, plan_of
 from inferstack.planning.suitability import require_suitable, warnings_of
 from inferstack.planning.terms import PriceList
 from inferstack.planning.ways_out import explained
@@ -43,7 +46,20 @@ class Candidates:
             except InferstackError as error:
                 self.warnings.append(f"Prices come from the bundled table, because live ones failed: {error}")
         self._works = works
-        self.sized = [place(works, it, shrink=True) for it in self._named] or automatic(works)
+        self.sized = self._search(works)
+
+    def _search(self, works: Sequence[Workload]) -> list[Placed]:
+        return [scaled(works, it, shrink=True) for it in self._named] or automatic(works)
+
+    def savings(self, usd_per_hour: float) -> list[str]:
+        """The changes that would bring the price down to this."""
+        return list(savings(self._works, self._search, self.sized[0], usd_per_hour))
+
+    def for_users(self, placed: Placed, users: int) -> Plan | None:
+        """The fewest of the same devices that carry so many."""
+        works = [self._works[0].with_users(users), *self._works[1:]]
+        found = scaled(works, placed.machine, True) if self._named else fewest(works, placed.machine.device, False)
+        return plan_of(works, found) if found.may_fit else None
 
     def plan_of(self, placed: Placed) -> Plan:
         # `auto` has searched all the hardware already.
@@ -63,8 +79,9 @@ def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
         warnings.append(f"{usable[0].reason} If it does not, the engine fails as it starts.")
     affordable = [plan for plan in usable if _within_budget(spec, plan)]
     if not affordable:
-        raise _over_budget(spec, offer, usable)
+        raise _over_budget(spec, offer, usable, candidates)
     plan, *others = affordable
+    warnings += crowding(spec, plan)
     first = candidates.sized[0]
     if spec.hardware and plan.hardware != first.machine.name:
         reason = first.refusal or "it does not pass maxHourlyUsd"
@@ -77,10 +94,21 @@ def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
     return Choice(plan=plan, fallbacks=() if at_hand else tuple(fallbacks), warnings=tuple(warnings))
 
 
+def crowding(spec: Spec, plan: Plan) -> Iterator[str]:
+    """A `concurrency` beyond the cache is allowed, since shorter requests do share it."""
+    for model, planned in zip(spec.models, plan.models, strict=True):
+        if model.concurrency and planned.outlook and planned.outlook.at_once < model.concurrency:
+            held = f"{planned.outlook.at_once} requests of {requests_of(model.load, planned.context).tokens} tokens"
+            yield (
+                f"{model.prefix}concurrency: {model.concurrency} is more than the cache of {plan.hardware} holds: "
+                f"{held}. The others wait. To get hardware that holds them all, set load.users."
+            )
+
+
 def _despite_the_refusal(spec: Spec, offer: Offer, candidates: Candidates) -> Plan:
     nearest = candidates.sized[0]
     if not spec.hardware:
-        nearest = max(candidates.sized, key=lambda sized: sized.max_context)
+        nearest = max(candidates.sized, key=lambda sized: sized.nearness)
     plan = candidates.plan_of(nearest)
     if spec.fit_check == "error":
         raise InferstackError(f"{plan.reason} To go on regardless, set fitCheck to warn.")
@@ -114,13 +142,14 @@ def _near_enough(spec: Spec, plan: Plan, other: Plan) -> bool:
     return (other.available_bytes or 0) <= (plan.available_bytes or 0) * _FALLBACK_CEILING
 
 
-def _over_budget(spec: Spec, offer: Offer, plans: Sequence[Plan]) -> SettingsError:
-    priced = [(plan.usd_per_hour, plan.hardware) for plan in plans if plan.usd_per_hour is not None]
+def _over_budget(spec: Spec, offer: Offer, plans: Sequence[Plan], candidates: Candidates) -> SettingsError:
+    priced = [(plan.usd_per_hour, plan.hardware, plan.replicas or 1) for plan in plans if plan.usd_per_hour is not None]
     if priced:
-        price, hardware = min(priced)
-        replicas = f" at {spec.max_replicas} replicas" if spec.max_replicas > 1 else ""
+        price, hardware, count = min(priced)
+        replicas = f" at {count} replicas" if count > 1 else ""
         reason = f"is below the ${price:g} an hour that {hardware} costs{replicas}, the cheapest that fits"
-        way_out = f"Raise it to {usd_text(price + 0.005)[1:]}, or use a shorter context or a smaller model"
+        ways = candidates.savings(spec.max_hourly_usd or 0) or ["use a smaller model"]
+        way_out = ", or ".join([f"Raise it to {usd_text(price + 0.005)[1:]}", *ways])
     else:
         reason = f"cannot be checked, because the price of {plans[0].hardware} is unknown ({plans[0].price_basis})"
         way_out = "Remove it" + (", or set the provider's API key so that live prices are read" if offer.quote else "")

@@ -6,28 +6,30 @@ from inferstack.engines.devices import Device
 from inferstack.units import GIB
 
 
-def _gpu(name: str, gib: float, gb_per_second: float, *aliases: str) -> tuple[str, Device]:
-    return name, Device(name, "gpu", int(gib * GIB), gb_per_second, aliases, counts=tuple(range(1, 9)))
+def _gpu(name: str, gib: float, gb_per_second: float, teraflops: float, *aliases: str) -> tuple[str, Device]:
+    return name, Device(
+        name, "gpu", int(gib * GIB), gb_per_second, aliases, counts=tuple(range(1, 9)), teraflops=teraflops
+    )
 
 
 GPUS = dict(
     (
-        _gpu("RTX-A5000", 23.5, 768, "A5000"),
-        _gpu("L4", 22.0, 300),
-        _gpu("RTX-3090", 23.58, 936, "3090"),
-        _gpu("RTX-4090", 23.5, 1008, "4090"),
-        _gpu("RTX-5090", 31.3, 1792, "5090"),
-        _gpu("A40", 44.4, 696),
-        _gpu("RTX-A6000", 47.4, 768, "A6000"),
-        _gpu("RTX-6000-Ada", 47.4, 960, "6000-Ada"),
-        _gpu("L40S", 44.4, 864),
-        _gpu("A100-80GB", 79.15, 1935, "A100", "A100-PCIe", "A100-80GB-PCIe"),
-        _gpu("A100-SXM", 79.15, 2039, "A100-SXM-80GB", "A100-80GB-SXM", "A100-SXM4"),
-        _gpu("A800", 79.15, 1935, "A800-80GB"),
-        _gpu("H100-PCIe", 79.1, 2000, "H100-80GB-PCIe"),
-        _gpu("H100-SXM", 79.19, 3350, "H100", "H100-80GB", "H100-SXM-80GB", "H100-80GB-SXM", "H100-HBM3"),
-        _gpu("H100-NVL", 93.0, 3900, "H100-94GB"),
-        _gpu("H200", 139.8, 4800, "H200-SXM", "H200-141GB"),
+        _gpu("RTX-A5000", 23.5, 768, 111, "A5000"),
+        _gpu("L4", 22.0, 300, 121),
+        _gpu("RTX-3090", 23.58, 936, 71, "3090"),
+        _gpu("RTX-4090", 23.5, 1008, 165, "4090"),
+        _gpu("RTX-5090", 31.3, 1792, 209, "5090"),
+        _gpu("A40", 44.4, 696, 150),
+        _gpu("RTX-A6000", 47.4, 768, 155, "A6000"),
+        _gpu("RTX-6000-Ada", 47.4, 960, 364, "6000-Ada"),
+        _gpu("L40S", 44.4, 864, 362),
+        _gpu("A100-80GB", 79.15, 1935, 312, "A100", "A100-PCIe", "A100-80GB-PCIe"),
+        _gpu("A100-SXM", 79.15, 2039, 312, "A100-SXM-80GB", "A100-80GB-SXM", "A100-SXM4"),
+        _gpu("A800", 79.15, 1935, 312, "A800-80GB"),
+        _gpu("H100-PCIe", 79.1, 2000, 756, "H100-80GB-PCIe"),
+        _gpu("H100-SXM", 79.19, 3350, 989, "H100", "H100-80GB", "H100-SXM-80GB", "H100-80GB-SXM", "H100-HBM3"),
+        _gpu("H100-NVL", 93.0, 3900, 835, "H100-94GB"),
+        _gpu("H200", 139.8, 4800, 989, "H200-SXM", "H200-141GB"),
     )
 )
 

@@ -48,5 +48,7 @@ class Offer:
     quote: Callable[[], Mapping[str, float]] | None = None
     # A model in another format is converted to the first engine's.
     converts: bool = False
+    # The most that the plan may choose for a load. None where the settings fix their number.
+    most_replicas: int | None = None
     # Unset, every task is served. Else only chat is, and this says why.
     chat_only_reason: str | None = None

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from inferstack.engines.devices import Device, Machine
 from inferstack.plan import Plan
 from inferstack.planning.offer import Supply
-from inferstack.planning.sharing import Placed, place, plan_of
+from inferstack.planning.scaling import scaled
+from inferstack.planning.sharing import Placed, plan_of
 from inferstack.planning.workload import Workload
 
 
@@ -28,23 +29,23 @@ def automatic(works: Sequence[Workload]) -> list[Placed]:
     """Each device at the smallest count that fits, else at its largest. A context shrinks only as a last resort."""
     hardware = works[0].offer.hardware
     if hardware.supply is Supply.AT_HAND:
-        placed = [_fewest(works, device, shrink=True) for device in hardware.devices]
+        placed = [fewest(works, device, shrink=True) for device in hardware.devices]
         return sorted(placed, key=lambda it: not it.may_fit)
     for shrink in (False, True):
-        placed = [_fewest(works, device, shrink) for device in hardware.devices]
+        placed = [fewest(works, device, shrink) for device in hardware.devices]
         if all(work.model.context for work in works) or any(it.may_fit for it in placed):
             break
     return sorted(placed, key=lambda it: rank(plan_of(works, it)))
 
 
-def _fewest(works: Sequence[Workload], device: Device, shrink: bool) -> Placed:
+def fewest(works: Sequence[Workload], device: Device, shrink: bool) -> Placed:
     tried = []
     for count in device.counts:
-        tried.append(place(works, Machine(device, count), shrink))
+        tried.append(scaled(works, Machine(device, count), shrink))
         if tried[-1].may_fit:
             return tried[-1]
     # The fewest devices that allow the longest context; if none allows any, the most that can share the model.
-    return max(tried, key=lambda it: (it.max_context, all(part.memory for part in it.parts), _tie_break(it)))
+    return max(tried, key=lambda it: (it.nearness, all(part.memory for part in it.parts), _tie_break(it)))
 
 
 def _tie_break(placed: Placed) -> int:

@@ -10,7 +10,8 @@ from inferstack.engines.devices import Machine
 from inferstack.engines.sizer import Demand
 from inferstack.plan import Plan
 from inferstack.planning.price import cost_of
-from inferstack.planning.sizing import CONTEXT_STEP, SHORTEST_CONTEXT, Sized, demand_of, size_on
+from inferstack.planning.sizing import CONTEXT_STEP, Sized, demand_of, shortest_context, size_on
+from inferstack.planning.start import start_minutes
 from inferstack.planning.terms import disk_bytes
 from inferstack.planning.workload import Workload
 from inferstack.units import size_text
@@ -24,6 +25,7 @@ class Placed:
     machine: Machine
     # One for each model.
     parts: tuple[Sized, ...]
+    replicas: int
     # Why they do not fit together, without the ways out.
     shortage: str | None = None
     on_demand_bytes: int | None = None
@@ -37,6 +39,15 @@ class Placed:
         return self.shortage or next((it.model.reason for it in self.parts if it.model.fits is False), None)
 
     @property
+    def nearness(self) -> tuple[float, ...]:
+        """Orders those that do not fit: the longest context, then the most of the load, then the fastest."""
+        first = self.parts[0].model
+        if not (first.outlook and (first.reason or "").startswith("load.")):
+            return (self.max_context,)
+        outlook = first.outlook
+        return self.max_context, min(outlook.at_once, outlook.users), outlook.total_tokens_per_second or 0
+
+    @property
     def max_context(self) -> int:
         """That each model allows."""
         return 0 if self.shortage else min(it.model.max_context or 0 for it in self.parts)
@@ -44,7 +55,7 @@ class Placed:
 
 def plan_of(works: Sequence[Workload], placed: Placed) -> Plan:
     """With the price of the whole deployment."""
-    machine, device, offer, replicas = placed.machine, placed.machine.device, works[0].offer, works[0].replicas
+    machine, device, offer, replicas = placed.machine, placed.machine.device, works[0].offer, placed.replicas
     cost = cost_of(offer, machine, replicas, disk_bytes([work.facts for work in works]))
     return Plan(
         target=offer.target,
@@ -61,6 +72,9 @@ def plan_of(works: Sequence[Workload], placed: Placed) -> Plan:
         least_usd_per_hour=cost.least_usd_per_hour,
         paused_usd_per_hour=cost.paused_usd_per_hour,
         price_basis=cost.basis,
+        chose_replicas=bool(offer.most_replicas and replicas > 1),
+        start_minutes=start_minutes(works, machine),
+        has_outlook=True,
         shortage=placed.shortage,
         on_demand_bytes=placed.on_demand_bytes,
     )
@@ -71,8 +85,9 @@ def place(works: Sequence[Workload], machine: Machine, shrink: bool) -> Placed:
     host = next((work for work in works if not work.model.on_demand), None)
     works = [work if host is None or work is host else replace(work, counts_the_rest=False) for work in works]
     alone = tuple(size_on(work, machine, shrink) for work in works)
-    if len(works) == 1 or machine.memory_bytes is None or not Placed(machine, alone).may_fit:
-        return Placed(machine, alone)
+    apart = Placed(machine, alone, works[0].replicas)
+    if len(works) == 1 or machine.memory_bytes is None or not apart.may_fit:
+        return apart
     return _Sharing(works, machine, alone).placed(shrink)
 
 
@@ -95,7 +110,7 @@ class _Sharing:
             for index in group:
                 self._fit(index, share)
         left = self._claim(limit) if self._waiting else None
-        return Placed(self._machine, tuple(self._sized), shortage, left)
+        return Placed(self._machine, tuple(self._sized), self._works[0].replicas, shortage, left)
 
     def _claim(self, limit: int) -> int:
         """Tells each on-demand model what it takes. Returns what they may take together."""
@@ -141,7 +156,7 @@ class _Sharing:
         options = []
         for index, (work, sized) in enumerate(zip(self._works, self._sized, strict=True)):
             context = sized.model.context // 2 // CONTEXT_STEP * CONTEXT_STEP
-            if not work.model.context and context >= SHORTEST_CONTEXT and self._is_counted(index):
+            if not work.model.context and context >= shortest_context(work) and self._is_counted(index):
                 shorter = size_on(work.changed(context=context), self._machine, shrink=False)
                 demand = demand_of(work, shorter)
                 options.append((self._demands[index].least - demand.least, index, shorter, demand))

@@ -2,15 +2,16 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import partial
 
 from inferstack.engines.devices import Machine
 from inferstack.engines.sizer import Demand, Memory, MemoryModel, Split
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import Shape
 from inferstack.plan import ModelPlan
-from inferstack.planning.speed import tokens_per_second
+from inferstack.planning.load import outlook_of, requests_of, unknown_goal, unmet
 from inferstack.planning.workload import Workload
-from inferstack.units import size_text
+from inferstack.units import round_up, rounded, size_text
 
 SHORTEST_CONTEXT = 512
 CONTEXT_STEP = 256
@@ -35,8 +36,8 @@ def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
     plan = ModelPlan(
         engine=work.engine.name,
         fits=None,
-        context=settings.context or min(_DEFAULT_CONTEXT[machine.device.kind], work.longest_context),
-        concurrency=settings.concurrency or work.sizer.usual_concurrency,
+        context=settings.context or _default_context(work, machine),
+        concurrency=work.least_concurrency or work.sizer.usual_concurrency,
         tensor_parallel=split.tensor,
         pipeline_parallel=split.pipeline,
         weights_bytes=weights.total if weights else None,
@@ -47,7 +48,15 @@ def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
     )
     sized = _unsized(work, machine, plan)
     if shape and weights:
-        sized = _sized(work, shape, weights, machine, split, plan, shrink and not settings.context)
+        sized = _sized(
+            work,
+            shape,
+            weights,
+            machine,
+            split,
+            plan,
+            (shrink or bool(settings.load.prompt_tokens)) and not settings.context,
+        )
     if split.fault:
         reason = f"hardware: {machine.name} cannot run {settings.prefix.rstrip('.') or 'the model'}: {split.fault}"
         return Sized(machine, sized.model.model_copy(update={"fits": False, "reason": reason, "max_context": None}))
@@ -61,7 +70,19 @@ def demand_of(work: Workload, sized: Sized) -> Demand:
         least = weights.total if weights else 0
         return Demand(least, max(least, machine.memory_bytes or 0))
     model = work.sizer.memory_model(shape, weights, machine, work.sizer.split(machine), work.limits)
-    return model.demand(sized.model.context, work.model.concurrency)
+    return model.demand(sized.model.context, work.least_concurrency)
+
+
+def shortest_context(work: Workload) -> int:
+    """That the plan may choose."""
+    load = work.model.load
+    needed = requests_of(load, work.longest_context).tokens if load.prompt_tokens else load.tokens
+    return max(SHORTEST_CONTEXT, min(round_up(needed, CONTEXT_STEP), max(work.longest_context, load.tokens)))
+
+
+def _default_context(work: Workload, machine: Machine) -> int:
+    usual = min(_DEFAULT_CONTEXT[machine.device.kind], work.longest_context)
+    return max(usual, shortest_context(work)) if work.model.load.tokens > usual - CONTEXT_STEP else usual
 
 
 def _unsized(work: Workload, machine: Machine, plan: ModelPlan) -> Sized:
@@ -82,28 +103,38 @@ def _sized(
     model = sizer.memory_model(shape, weights, machine, split, work.limits)
     context = plan.context
     if shrink:
-        room = _longest_fit(model, context, settings.concurrency or 1)
-        context = room // CONTEXT_STEP * CONTEXT_STEP if SHORTEST_CONTEXT <= room < context else context
-    concurrency = settings.concurrency or model.default_concurrency(context)
+        room, shortest = _longest_fit(model, context, work.least_concurrency or 1), shortest_context(work)
+        if shortest <= room < context:
+            context = room // CONTEXT_STEP * CONTEXT_STEP
+        elif room < context and settings.load.prompt_tokens:
+            context = min(context, shortest)
+    concurrency = settings.concurrency or _concurrency(work, model, context)
     memory = model.memory(context, concurrency)
+    pace = sizer.pace(shape, weights, machine, split, model.host_share())
+    held = partial(sizer.requests_held, model, memory, machine, slots=concurrency)
+    plan = plan.model_copy(update={"context": context, "concurrency": concurrency})
+    outlook = outlook_of(work, machine, pace, plan, held)
     fits: bool | None = False
+    reason: str | None
     if context > work.longest_context:
         reason = f"{settings.prefix}context: {context} is more than the model's limit of {work.longest_context}"
     elif memory.shortage:
         subject = f"context: {context}" if memory.context_is_at_fault else f"model: {work.facts.reference}"
         reason = f"{settings.prefix}{subject} {memory.shortage}"
+    elif reason := unmet(work, machine, outlook, context, concurrency):
+        pass
+    elif reason := unknown_goal(settings.load, machine, outlook):
+        fits = None
     elif machine.memory_bytes is None:
         fits, reason = None, f"It asks the cluster for {size_text(memory.total)}; whether a node has that is unknown"
     else:
         fits, reason = True, None
-    speed = tokens_per_second(shape, weights.active, machine, sizer.core_gb_per_second, split, model.host_share())
+    speed = pace and rounded(1 / pace.step_seconds(1, 0))
     found = {
         "fits": fits,
         "reason": reason,
-        "context": context,
-        "concurrency": concurrency,
         # A concurrency that the plan chose gives way to a longer context.
-        "max_context": _longest_fit(model, work.longest_context, settings.concurrency or 1) or None,
+        "max_context": _longest_fit(model, work.longest_context, work.least_concurrency or 1) or None,
         "weights_bytes": memory.weights,
         "kv_cache_bytes": memory.cache,
         "overhead_bytes": memory.overhead,
@@ -111,8 +142,17 @@ def _sized(
         "missing_cache_bytes": memory.missing_cache,
         "prompt_cache_bytes": memory.prompt_cache,
         "tokens_per_second": speed if work.task == "chat" else None,
+        "outlook": None if memory.shortage else outlook,
     }
     return Sized(machine, plan.model_copy(update=found), memory)
+
+
+def _concurrency(work: Workload, model: MemoryModel, context: int) -> int:
+    """Under a load, an engine with a cache for each request gets no more of them than the load needs."""
+    least = work.least_concurrency
+    if least and work.sizer.cache_per_request:
+        return least
+    return max(least or 1, model.default_concurrency(context))
 
 
 def _longest_fit(model: MemoryModel, limit: int, concurrency: int) -> int:

@@ -8,9 +8,28 @@ _VERDICTS = {True: "fits", False: "does not fit", None: "fit unknown"}
 
 def summary(plan: Plan, name: str = "model") -> str:
     """`name` is the first model's."""
-    heading = f"{plan.target}: {plan.engine} on {plan.hardware}{_split(plan)}, {_VERDICTS[plan.fits]}"
+    replicas = f", {plan.replicas} replicas for the load" if plan.chose_replicas else ""
+    heading = f"{plan.target}: {plan.engine} on {plan.hardware}{_split(plan)}{replicas}, {_VERDICTS[plan.fits]}"
     models = [f"  serves  {_each(model, name)}" for model in plan.models] if plan.models[1:] else _sole(plan.models[0])
-    return "\n".join((heading, f"  memory  {_memory(plan)}", *models, f"  price   {_price(plan)}"))
+    start = [f"  start   about {plan.start_minutes:g} minutes the first time"] if plan.start_minutes else []
+    return "\n".join(
+        (heading, f"  memory  {_memory(plan)}", *models, *_load(plan), *start, f"  price   {_price(plan)}")
+    )
+
+
+def _load(plan: Plan) -> list[str]:
+    outlook = plan.models[0].outlook
+    if not (outlook and outlook.total_tokens_per_second):
+        return []
+    each, price = outlook.tokens_per_second_under_load, plan.usd_per_million_tokens
+    parts = (
+        f"first token in {outlook.first_token_seconds:g} s",
+        each and f"{speed_text(each)} tokens/s each",
+        f"{speed_text(outlook.total_tokens_per_second)} tokens/s in all",
+        price and f"{usd_text(price)} a million",
+    )
+    sizes = f"{outlook.prompt_tokens} + {outlook.reply_tokens} tokens"
+    return [f"  load    {outlook.users} at once of {sizes}: {', '.join(str(part) for part in parts if part)}"]
 
 
 def _sole(model: ModelPlan) -> list[str]:
@@ -34,7 +53,12 @@ def _each(model: ModelPlan, first_name: str) -> str:
 
 def _limits(model: ModelPlan) -> str:
     longest = f" (up to {model.max_context})" if model.max_context and model.max_context != model.context else ""
-    return f"context {model.context}{longest}, concurrency {model.concurrency}"
+    held = (
+        f" (the cache holds {model.outlook.at_once})"
+        if model.outlook and model.outlook.at_once < model.concurrency
+        else ""
+    )
+    return f"context {model.context}{longest}, concurrency {model.concurrency}{held}"
 
 
 def _split(plan: Plan) -> str:

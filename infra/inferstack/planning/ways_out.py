@@ -1,42 +1,50 @@
-"""Turns "does not fit" into changes that would fit. Each one is planned before it is offered."""
+"""Turns "does not fit" into changes that would fit. Each one is planned, and priced, before it is offered."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
-from inferstack.models.reference import HubModel, LocalModel
+from inferstack.engines.devices import Machine
 from inferstack.plan import ModelPlan
-from inferstack.planning.ranking import automatic, known_price
+from inferstack.planning.alternatives import priced, smaller_cache, smaller_weights
+from inferstack.planning.ranking import automatic
+from inferstack.planning.scaling import scaled
 from inferstack.planning.sharing import Placed, place, plan_of
 from inferstack.planning.sizing import CONTEXT_STEP, SHORTEST_CONTEXT, Sized, size_on
 from inferstack.planning.workload import Workload
-from inferstack.units import size_text, usd_text
 
 
 def explained(works: Sequence[Workload], placed: Placed, search_hardware: bool) -> Placed:
     """With whole reasons."""
-    elsewhere = list(_other_hardware(works)) if search_hardware and not placed.may_fit else []
+    elsewhere = list(_other_hardware(works, placed.machine)) if search_hardware and not placed.may_fit else []
+    here = priced(plan_of(works, placed))
     parts = tuple(
-        replace(sized, model=_explained(work, sized, elsewhere))
+        replace(sized, model=_explained(work, sized, elsewhere, here))
         for work, sized in zip(works, placed.parts, strict=True)
     )
     if not placed.shortage:
         return replace(placed, parts=parts)
     ways = [*elsewhere, *_taking_turns(works, placed), "use shorter contexts, or fewer or smaller models"]
-    return replace(placed, parts=parts, shortage=_advised(placed.shortage, ways))
+    return replace(placed, parts=parts, shortage=advised(placed.shortage, ways))
 
 
-def _explained(work: Workload, sized: Sized, elsewhere: Sequence[str]) -> ModelPlan:
+def _explained(work: Workload, sized: Sized, elsewhere: Sequence[str], price: str) -> ModelPlan:
+    """`price` is that of the same machine."""
     plan = sized.model
     if plan.fits is not False:
         return plan.model_copy(update={"reason": f"{plan.reason}."}) if plan.reason else plan
-    ways = [*_shorter(work, plan), *_fewer_requests(work, sized), *elsewhere, *_smaller(work, sized)]
+    less = [*_shorter(work, sized), *_fewer_requests(work, sized)]
+    smaller = (*_first_fit(smaller_weights(work), sized), *_first_fit(smaller_cache(work, sized.machine), sized))
+    ways = [*less, *elsewhere, *(way + price for way in smaller)]
     if sized.memory and sized.memory.remedy and plan.context <= work.longest_context:
         ways.append(sized.memory.remedy)
-    ways = ways or ["use a smaller model, or a target with more memory"]
-    return plan.model_copy(update={"reason": _advised(str(plan.reason), ways)})
+    ways = ways or ["use a smaller model, or a target with more memory" + " or speed" * bool(work.model.load.users)]
+    stays = f" With less, it stays on {sized.machine.label}{price}." if less and price else ""
+    return plan.model_copy(update={"reason": advised(str(plan.reason), ways) + stays})
 
 
-def _advised(reason: str, ways: Sequence[str]) -> str:
+def advised(reason: str, ways: Sequence[str]) -> str:
     advice = ", or ".join(ways)
     return f"{reason}. {advice[0].upper()}{advice[1:]}."
 
@@ -53,42 +61,41 @@ def _taking_turns(works: Sequence[Workload], placed: Placed) -> Iterator[str]:
             return
 
 
-def _shorter(work: Workload, plan: ModelPlan) -> Iterator[str]:
-    if plan.max_context and plan.max_context >= min(SHORTEST_CONTEXT, plan.context // 2):
+def _shorter(work: Workload, sized: Sized) -> Iterator[str]:
+    plan = sized.model
+    if plan.max_context and min(SHORTEST_CONTEXT, plan.context // 2) <= plan.max_context < plan.context:
         longest = plan.max_context // CONTEXT_STEP * CONTEXT_STEP or plan.max_context
         key = f"{work.model.prefix}context"
-        yield (
-            f"use {longest} or less" if (plan.reason or "").startswith(f"{key}:") else f"set {key} to {longest} or less"
-        )
+        if (
+            longest >= work.model.load.tokens
+            and size_on(work.changed(context=longest), sized.machine, False).model.fits is not False
+        ):
+            is_named = (plan.reason or "").startswith(f"{key}:")
+            yield f"use {longest} or less" if is_named else f"set {key} to {longest} or less"
 
 
 def _fewer_requests(work: Workload, sized: Sized) -> Iterator[str]:
-    if work.sizer.cache_per_request and work.model.concurrency:
-        plan = size_on(work.changed(concurrency=None, context=sized.model.context), sized.machine, shrink=False).model
+    def fitting(changed: Workload) -> ModelPlan | None:
+        plan = size_on(changed, sized.machine, shrink=True).model
+        return plan if plan.fits else None
+
+    load, key = work.model.load, f"{work.model.prefix}concurrency"
+    if work.model.concurrency and (plan := fitting(work.changed(concurrency=None, context=sized.model.context))):
+        yield f"set {key} to {plan.concurrency}"
+        return
+    counts = range(1, load.users or 1)
+    if most := bisect_left(counts, True, key=lambda it: not fitting(work.with_users(it))):
+        yield f"lower load.users to {most}"
+
+
+def _other_hardware(works: Sequence[Workload], machine: Machine) -> Iterator[str]:
+    """The cheapest that fits, and more of the same device."""
+    more = (scaled(works, Machine(machine.device, it), True) for it in machine.device.counts if it > machine.count)
+    found = (automatic(works)[0], *islice((it for it in more if it.may_fit), 1))
+    for hardware, plan in {it.machine.name: plan_of(works, it) for it in found}.items():
         if plan.fits:
-            yield f"set {work.model.prefix}concurrency to {plan.concurrency}"
+            yield f"set hardware to {hardware}{priced(plan)}"
 
 
-def _other_hardware(works: Sequence[Workload]) -> Iterator[str]:
-    best = plan_of(works, automatic(works)[0])
-    if best.fits:
-        price = known_price(best)
-        yield f"set hardware to {best.hardware}" + (f" ({usd_text(price)} an hour)" if price else "")
-
-
-def _smaller(work: Workload, sized: Sized) -> Iterator[str]:
-    for quant, other in _quantizations(work):
-        plan = size_on(other, sized.machine, shrink=True).model
-        if plan.fits and other.weights:
-            yield f"take the {quant} quantization ({size_text(other.weights.total)})"
-            return
-
-
-def _quantizations(work: Workload) -> Iterator[tuple[str, Workload]]:
-    """The largest first."""
-    facts, reference = work.facts, work.model.reference
-    for quant, size in sorted(facts.other_quantizations.items(), key=lambda item: -item[1]):
-        yield quant, replace(work, facts=facts.model_copy(update={"weights_bytes": size}))
-    if facts.format != work.engine.format and isinstance(reference, HubModel | LocalModel):
-        for quant in work.sizer.conversions:
-            yield quant, work.changed(reference=replace(reference, quant=quant))
+def _first_fit(changes: Iterator[tuple[str, Workload]], sized: Sized) -> Iterator[str]:
+    return islice((way for way, other in changes if size_on(other, sized.machine, shrink=True).model.fits), 1)

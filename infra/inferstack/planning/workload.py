@@ -16,6 +16,7 @@ from inferstack.models.reference import HubModel, LocalModel
 from inferstack.models.selection import refusal
 from inferstack.planning.offer import Offer
 from inferstack.spec import ModelSettings
+from inferstack.units import ceil_div
 
 _LONGEST_CONTEXT = 2**24
 _STRETCHES_CONTEXT = [name for engine in ENGINES.values() for name in engine.stretches_context]
@@ -38,6 +39,16 @@ class Workload:
     @property
     def task(self) -> Task:
         return self.model.task or self.facts.task
+
+    @property
+    def users_each(self) -> int | None:
+        """One replica's part of the load."""
+        return self.model.load.users and ceil_div(self.model.load.users, self.replicas)
+
+    @property
+    def least_concurrency(self) -> int | None:
+        """What the settings ask for, by name or through the load."""
+        return self.model.concurrency or (self.users_each and min(self.users_each, self.sizer.most_requests))
 
     @cached_property
     def limits(self) -> Limits:
@@ -89,3 +100,6 @@ class Workload:
 
     def changed(self, **settings: Any) -> "Workload":
         return replace(self, model=replace(self.model, **settings))
+
+    def with_users(self, users: int) -> "Workload":
+        return self.changed(load=self.model.load.model_copy(update={"users": users}))

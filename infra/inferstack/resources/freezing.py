@@ -84,7 +84,8 @@ class Frozen(Wish):
         return Frozen.read({**self.stored(), "launches": text})
 
     def draft(self, spec: Spec, plan: Plan) -> Draft:
-        return Draft(spec, self.model_facts, plan, json.loads(self.launch_inputs).get("sensitive", False))
+        sensitive = json.loads(self.launch_inputs).get("sensitive", False)
+        return Draft(spec.with_replicas(plan.replicas), self.model_facts, plan, sensitive)
 
 
 def settings_text(spec: Spec) -> str:

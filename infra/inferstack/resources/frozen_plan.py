@@ -34,7 +34,7 @@ class PlanRecord(Frozen):
     answer: str = "null"
 
     def settled(self, spec: Spec, target: Target) -> Spec:
-        answer = json.loads(self.answer)
+        answer, spec = json.loads(self.answer), spec.with_replicas(self.chosen.plan.replicas)
         return target.settled(spec, answer) if answer and isinstance(target, Settles) else spec
 
 

@@ -35,7 +35,7 @@ class Checked:
 
     @property
     def planned(self) -> Planned | None:
-        return Planned(self.spec, self.plan) if self.spec and self.plan else None
+        return Planned(self.spec.with_replicas(self.plan.replicas), self.plan) if self.spec and self.plan else None
 
     @property
     def all_facts(self) -> ModelFacts:

@@ -26,6 +26,7 @@ def shared_problems(spec: Spec, target: Target) -> Iterator[Problem]:
     yield from _replica_problems(spec, target)
     yield from _key_problems(spec, target)
     yield from sharing_problems(spec, target)
+    yield from _load_problems(spec)
     if spec.paused and not isinstance(target, Pauses):
         yield Problem("paused", True, f"is not possible on target {target.name}", "Remove it, or run `pulumi destroy`")
     if spec.engine and spec.engine not in target.engines:
@@ -45,6 +46,17 @@ def _model_problems(spec: Spec, target: Target) -> Iterator[Problem]:
                 yield Problem(key, reference, f"is on this machine, out of reach of target {target.name}", way_out)
             if isinstance(reference, StoredModel) and StoredModel not in readable:
                 yield Problem(key, reference, f"is in storage that target {target.name} cannot read", way_out)
+
+
+def _load_problems(spec: Spec) -> Iterator[Problem]:
+    load = spec.load
+    if spec.context and load.tokens > spec.context:
+        reason = f"is less than the load's {load.tokens} tokens of prompt and reply"
+        yield Problem("context", spec.context, reason, "Raise or remove it")
+    if (load.first_token_seconds or load.tokens_per_second) and not load.users:
+        yield Problem(
+            "load.users", None, "is required, since a speed holds for some number of them", "Set it, such as 1"
+        )
 
 
 def _replica_problems(spec: Spec, target: Target) -> Iterator[Problem]:

@@ -8,9 +8,11 @@ from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.llama_cpp.arguments import conversion_of, wants_projector, whole_input_batch
 from inferstack.engines.llama_cpp.memory import LlamaCppMemory
 from inferstack.engines.llama_cpp.weights import loaded_weights, projector_bytes
-from inferstack.engines.sizer import MemoryModel, Sizer, Split
+from inferstack.engines.sizer import Memory, MemoryModel, Sizer, Split
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import Shape
+
+_CACHE_TYPE = ("-ctk", "--cache-type-k", "LLAMA_ARG_CACHE_TYPE_K", "-ctv", "--cache-type-v", "LLAMA_ARG_CACHE_TYPE_V")
 
 
 class LlamaCppSizer(Sizer):
@@ -22,6 +24,9 @@ class LlamaCppSizer(Sizer):
     cache_per_request = True
     core_gb_per_second = 5.0
     conversions = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K")
+    # LLAMA_MAX_SEQ
+    most_requests = 256
+    image_minutes, warm_up_minutes = 0.5, 0.1
 
     def weights(self) -> Weights | None:
         weights = loaded_weights(self.facts, conversion_of(self.facts, self.task, self.quant))
@@ -37,6 +42,18 @@ class LlamaCppSizer(Sizer):
         # Its converter keeps such layers for EmbeddingGemma alone.
         if self.facts.has_dense and not (self.facts.architecture or "").startswith("Gemma3"):
             yield "has dense layers after its pooling, which llama.cpp leaves out", "Name another model, or use vLLM"
+
+    def cache_element_bytes(self) -> float:
+        return 1 if self.options.find(*_CACHE_TYPE) else 2
+
+    def batch_tokens(self, machine: Machine) -> int:
+        return self.options.whole("-b", "--batch-size", "LLAMA_ARG_BATCH", default=2048, least=1)
+
+    def smaller_cache(self, machine: Machine) -> tuple[str, ...]:
+        return () if self.options.find(*_CACHE_TYPE) else ("--cache-type-k", "q8_0", "--cache-type-v", "q8_0")
+
+    def requests_held(self, model: MemoryModel, memory: Memory, machine: Machine, tokens: int, slots: int) -> int:
+        return slots
 
     def split(self, machine: Machine) -> Split:
         return Split(pipeline=machine.count)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from inferstack.engines.devices import Limits, Machine
-from inferstack.engines.sizer import MemoryModel, Sizer, Split
+from inferstack.engines.sizer import Memory, MemoryModel, Sizer, Split
 from inferstack.engines.vllm.arguments import LORA_RANKS, lora_rank
 from inferstack.engines.vllm.memory import VllmMemory, gpu_memory_utilization, shared_room
 from inferstack.engines.vllm.parallelism import split_over
@@ -17,9 +17,27 @@ class VllmSizer(Sizer):
     usual_concurrency = 8
     cache_per_request = False
     core_gb_per_second = 3.8
+    overlaps_stages = True
+    image_minutes, warm_up_minutes = 2, 1.5
 
     def weights(self) -> Weights | None:
         return loaded_weights(self.facts, self.options)
+
+    def cache_element_bytes(self) -> float:
+        return 1 if (self.options.text("--kv-cache-dtype") or "").startswith("fp8") else 2
+
+    def batch_tokens(self, machine: Machine) -> int:
+        return self.options.whole("--max-num-batched-tokens", default=2048, least=1)
+
+    def smaller_cache(self, machine: Machine) -> tuple[str, ...]:
+        is_open = machine.device.kind == "gpu" and not self.options.find("--kv-cache-dtype")
+        return ("--kv-cache-dtype=fp8",) if is_open else ()
+
+    def requests_held(self, model: MemoryModel, memory: Memory, machine: Machine, tokens: int, slots: int) -> int:
+        assert isinstance(model, VllmMemory)
+        if self.facts.shape and self.facts.shape.is_encoder:
+            return slots
+        return memory.cache // machine.count // model.request_bytes(tokens)
 
     def split(self, machine: Machine) -> Split:
         return split_over(machine, self.facts, self.options)

@@ -73,6 +73,7 @@ def _cuda(cpu: Device) -> Device | None:
         aliases=("gpu", "cuda", name, *(known.aliases if known else ())),
         memory_bytes=memory,
         gb_per_second=known.gb_per_second if known else None,
+        teraflops=known.teraflops if known else None,
         counts=(len(cards),),
         host_memory_bytes=cpu.memory_bytes,
     )
