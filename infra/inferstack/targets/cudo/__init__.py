@@ -13,7 +13,7 @@ from inferstack.planning.terms import PriceList, Terms
 from inferstack.records import Json
 from inferstack.rented.target import RentedTarget
 from inferstack.spec import Spec
-from inferstack.targets.cudo.hardware import HARDWARE, PRICES
+from inferstack.targets.cudo.hardware import HARDWARE, price_list
 from inferstack.targets.cudo.settings import CudoSettings, check, consequences, scope, terms
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class CudoTarget(RentedTarget, Refuses):
         return HARDWARE
 
     def prices(self, spec: Spec) -> PriceList:
-        return PRICES
+        return price_list()
 
     def render(self, draft: Draft) -> Json:
         from inferstack.targets.cudo.render import render

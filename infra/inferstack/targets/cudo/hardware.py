@@ -1,8 +1,11 @@
 """CUDO's GPUs, by the names that its API gives them."""
 
+from pathlib import Path
+
+from inferstack.planning.bundled_prices import bundled_prices
 from inferstack.planning.gpus import offered_gpu
 from inferstack.planning.offer import Hardware
-from inferstack.planning.terms import PriceList
+from inferstack.planning.terms import DISK_PRICE, PriceList
 
 _GPUS = (
     offered_gpu("RTX-A5000", "RTX A5000"),
@@ -15,5 +18,10 @@ _GPUS = (
     offered_gpu("H100-NVL", "H100 NVL"),
 )
 HARDWARE = Hardware(_GPUS)
-# None is bundled: only live prices are known.
-PRICES = PriceList()
+PRICES_FILE, TIER = Path(__file__).with_name("prices.toml"), "on-demand"
+
+
+def price_list() -> PriceList:
+    prices = bundled_prices(PRICES_FILE, TIER)
+    disk = prices.pop(DISK_PRICE, None)
+    return PriceList(prices, disk.usd if disk else None)

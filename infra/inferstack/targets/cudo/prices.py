@@ -1,6 +1,7 @@
 """CUDO's prices of today, for the plan."""
 
 import os
+from collections.abc import Sequence
 
 from inferstack.planning.terms import DISK_PRICE
 from inferstack.spec import Spec
@@ -8,13 +9,14 @@ from inferstack.targets.cudo.settings import KEY_VARIABLE, CudoSettings
 
 
 def live_prices(spec: Spec) -> dict[str, float]:
+    return quoted_prices(spec.block_as(CudoSettings).data_centers) if os.environ.get(KEY_VARIABLE) else {}
+
+
+def quoted_prices(sites: Sequence[str] = ()) -> dict[str, float]:
     """For one GPU with its cores, memory and address, at the cheapest allowed site."""
-    if not os.environ.get(KEY_VARIABLE):
-        return {}
     # Imported late, so that a plan without a key loads no HTTP client.
     from inferstack.targets.cudo.api import MACHINE_TYPES, decimal, offer_of, open_api
 
-    sites = spec.block_as(CudoSettings).data_centers
     prices: dict[str, float] = {}
     for kind in open_api().glance(MACHINE_TYPES, "machineTypes")["machineTypes"]:
         if not kind.get("gpuModel") or (sites and kind["dataCenterId"] not in sites):
