@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.plan_accuracy import Result, first_plan, listed_shape, observations
-from inferstack.models import config_shape
+from inferstack.models import config_shape, packing
 from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import ModelFacts
 from inferstack.models.reference import HubModel
@@ -92,7 +92,7 @@ def _facts(row: Row, sizes: dict[str, int]) -> ModelFacts:
 
 
 def _quantization(row: Row) -> str | None:
-    return config_shape.quantization_of(row["config"]) if "config" in row else row.get("quant")
+    return packing.quantization_of(row["config"]) if "config" in row else row.get("quant")
 
 
 def cache_sizes(cases: Iterable[Case]) -> Iterator[Result]:

@@ -196,10 +196,10 @@ def test_what_is_no_model_is_refused(hub, files, cause):
 
 
 def test_an_unknown_architecture_keeps_its_size(hub):
-    hub.add("org/m", checkpoint(GB, model_type="rwkv9", architectures=["Rwkv9"]))
+    hub.add("org/m", checkpoint(GB, model_type="rwkv9", architectures=["Rwkv9"], rwkv_width=4))
     found = facts("org/m")
     assert (found.shape, found.weights_bytes) == (None, GB)
-    assert "unknown" in found.notes[0] and "Rwkv9" in found.notes[0]
+    assert "unknown" in found.notes[0] and "rwkv_width" in found.notes[0]
 
 
 def test_the_real_small_model_matches_the_catalog(gguf_model, monkeypatch):

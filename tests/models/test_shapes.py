@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferstack.models import config_shape, gguf_shape
+from inferstack.models import config_shape, gguf_shape, packing
 from inferstack.models.gguf_header import read_header
 from inferstack.models.shape_parts import Unsizable
 from tests.support.gguf_files import LLAMA_1B, LLAMA_8B_CONFIG, model_header
@@ -112,8 +112,8 @@ def test_only_yarn_stretches_the_context():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"model_type": "mamba"},
-        {"model_type": "something_new"},
+        {"mamba_novel_size": 4},
+        {"is_encoder_decoder": True},
         {"layer_types": ["novel_attention"] * 32},
         {"layer_types": ["linear_attention", "full_attention"] * 16},
         {"num_hidden_layers": 10**9},
@@ -138,7 +138,7 @@ def test_what_cannot_be_sized_is_not_guessed(changes):
     ],
 )
 def test_quantization(scheme, name):
-    assert config_shape.quantization_of({**LLAMA_8B_CONFIG, "quantization_config": scheme}) == name
+    assert packing.quantization_of({**LLAMA_8B_CONFIG, "quantization_config": scheme}) == name
 
 
 KEYS = [*LLAMA_8B_CONFIG, "text_config", "layer_types", "rope_scaling", "quantization_config", "num_kv_shared_layers"]
@@ -149,6 +149,6 @@ SCALARS = st.none() | st.integers() | st.floats() | st.text(max_size=4)
 @given(st.dictionaries(st.sampled_from(KEYS), SCALARS | st.lists(SCALARS) | st.dictionaries(st.text(), SCALARS)))
 def test_any_config_gives_a_shape_or_is_unknown(changes):
     config = {**LLAMA_8B_CONFIG, **changes}
-    assert (config_shape.quantization_of(config) or "").isprintable()
+    assert (packing.quantization_of(config) or "").isprintable()
     with suppress(Unsizable):
         assert config_shape.shape_of(config).caches

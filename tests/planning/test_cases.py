@@ -3,18 +3,19 @@
 import io
 import json
 import os
+from itertools import pairwise
 from statistics import median
 
 import pytest
 
 from benchmarks.plan_accuracy import first_plan, observations
 from benchmarks.plan_cases import CASES_VARIABLE, cache_sizes, cases_folder, planned_cases, pools, rows_of, speeds
-from inferstack.errors import InferstackError
+from inferstack.engines.run import sole_run
+from inferstack.engines.vllm.arguments import server_arguments
 from inferstack.models.contents import facts_in
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack.settings.parsing import parse_settings
 from inferstack.units import GIB
-from tests.support.planning import choose
 
 # A folder that is named but missing is a failure.
 pytestmark = pytest.mark.skipif(
@@ -22,15 +23,6 @@ pytestmark = pytest.mark.skipif(
     reason=f"{CASES_VARIABLE} is unset, and there is no shared/cases beside the checkout",
 )
 
-UNSIZABLE = {
-    "deepseek-ai/DeepSeek-V4-Flash",
-    "google/gemma-4-12B-it",
-    "ibm-granite/granite-4.0-h-tiny",
-    "MiniMaxAI/MiniMax-M3",
-    "mistralai/Mistral-Small-4-119B-2603",
-    "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
-    "zai-org/GLM-5.2-FP8",
-}
 # What a token leaves in the cache, from each config.json: layers that keep one x KV heads x key and value.
 CACHED_NUMBERS = {
     "deepseek-ai/DeepSeek-V3-0324": 61 * (512 + 64),
@@ -51,9 +43,26 @@ CACHED_NUMBERS = {
     "Qwen/Qwen3.6-27B": 16 * 4 * 512,
     "Qwen/Qwen3.6-35B-A3B-FP8": 10 * 2 * 512,
     "zai-org/GLM-4.5-Air": 46 * 8 * 256,
+    # With the indexers' keys.
+    "deepseek-ai/DeepSeek-V4-Flash": 43 * 512 + 21 * (512 + 128) // 4 + 20 * 512 // 128,
+    "MiniMaxAI/MiniMax-M3": 60 * 4 * 256 + 57 * 128,
+    "zai-org/GLM-5.2-FP8": 78 * (512 + 64) + 21 * 128,
+    "google/gemma-4-12B-it": 40 * 8 * 512 + 8 * 8 * 1024,
+    "ibm-granite/granite-4.0-h-tiny": 4 * 4 * 256,
+    "mistralai/Mistral-Small-4-119B-2603": 36 * (256 + 64),
+    "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": 6 * 2 * 256,
 }
-# A known fault: its shards are numbered from 0, and the first is left out of the weights.
-UNCOUNTED_BYTES = {"openai/gpt-oss-120b": 4_625_017_896}
+# The reasoning parser and the tool-call parser.
+PARSERS = {
+    "DeepSeek-V3-0324": (None, "deepseek_v3"), "DeepSeek-V4-Flash": ("deepseek_v4", "deepseek_v4"),
+    "GLM-4.5-Air": ("glm45", "glm45"), "GLM-5.2-FP8": ("glm45", "glm47"), "Kimi-K2.5": ("kimi_k2", "kimi_k2"),
+    "Llama-4-Scout": (None, "llama4_pythonic"), "MiniMax-M3": ("minimax_m3", "minimax_m3"),
+    "Mistral-Small-4": ("mistral", "mistral"), "Nemotron-3": ("nemotron_v3", "qwen3_coder"),
+    "Phi-4-mini": (None, "phi4_mini_json"), "Qwen3-Coder": (None, "qwen3_xml"), "Qwen3-VL": (None, "hermes"),
+    "Qwen3-Embedding": (None, None), "Qwen3-": ("qwen3", "hermes"), "Qwen3.6": ("qwen3", "qwen3_coder"),
+    "gemma-3": (None, None), "gemma-4": ("gemma4", "gemma4"), "gpt-oss": ("openai_gptoss", "openai"),
+    "granite-4.0": (None, "granite4"),
+}  # fmt: skip
 
 
 class Repository:
@@ -87,37 +96,38 @@ def plan_of(facts, target, **settings):
     return first_plan({"target": target, "model": facts.repo, **settings}, facts)
 
 
-def test_the_models_that_cannot_be_sized_are_these(models):
-    assert {repo for repo, (facts, _) in models.items() if facts.shape is None} == UNSIZABLE
-    assert set(models) - UNSIZABLE == set(CACHED_NUMBERS)
+def test_every_model_is_listed(models):
+    assert set(models) == set(CACHED_NUMBERS)
 
 
 @pytest.mark.parametrize("repo", CACHED_NUMBERS)
 def test_a_model_gets_its_size_and_hardware_that_holds_it(models, repo):
-    facts, whole = models[repo]
-    plan, size = plan_of(facts, "runpod"), whole - UNCOUNTED_BYTES.get(repo, 0)
+    facts, size = models[repo]
+    plan = plan_of(facts, "runpod")
 
     cached = sum(it.layers * it.kv_heads * (it.key_size + it.value_size) for it in facts.shape.caches)
     assert (cached, facts.weights_bytes) == (CACHED_NUMBERS[repo], size)
     # vLLM pads MXFP4 experts.
     assert plan.weights_bytes == pytest.approx(size * (1.065 if facts.quantization == "mxfp4" else 1), rel=0.001)
-    assert plan.fits and plan.tokens_per_second
+    # This copy of its config.json has an architecture that neither vLLM nor Transformers lists.
+    assert "MiniMaxM3ForCausalLM, which vLLM" in plan.reason if "MiniMax" in repo else plan.fits
+    assert bool(plan.tokens_per_second) == (facts.task == "chat")
     assert size < plan.needed_bytes <= plan.available_bytes
 
 
-@pytest.mark.parametrize("repo", sorted(UNSIZABLE))
-def test_a_model_that_cannot_be_sized_gets_no_figures_and_no_hardware(models, repo):
-    facts, size = models[repo]
-    plan = plan_of(facts, "runpod", hardware="8xH200")
+@pytest.mark.parametrize("repo", CACHED_NUMBERS)
+def test_a_model_gets_its_parsers(models, repo):
+    spec, facts = parse_settings({"target": "runpod", "model": repo}, "test"), models[repo][0]
+    words = server_arguments(sole_run(spec, facts, plan_of(facts, "runpod")))
+    given = dict(pairwise(words))
 
-    assert (plan.fits, plan.weights_bytes, plan.kv_cache_bytes, plan.tokens_per_second) == (None, size, None, None)
-    with pytest.raises(InferstackError, match="auto cannot choose"):
-        choose(parse_settings({"target": "runpod", "model": repo}, "test"), facts)
+    expected = next(parsers for part, parsers in PARSERS.items() if part in repo)
+    assert (given.get("--reasoning-parser"), given.get("--tool-call-parser")) == expected
 
 
 @pytest.mark.parametrize("target", ["local", "openshift", "cudo", "rbln"])
 def test_every_model_fits_or_says_why_not(models, target):
-    for facts, _ in models.values():
+    for facts in (facts for facts, _ in models.values() if facts.task == "chat"):
         plan = plan_of(facts, target)
         assert plan.needed_bytes <= plan.available_bytes if plan.fits else plan.reason, facts.repo
 
@@ -128,7 +138,6 @@ def test_the_fitted_runs_are_the_benchmarks(cases):
 
 def test_the_runs_that_cannot_be_sized_are_these(cases):
     assert {case.row["model"] for case in cases if case.plan.fits is None} == {
-        "google/gemma-4-12B-it",
         # No case gives the size of their weights.
         "JunHowie/Qwen3-30B-A3B-Instruct-2507-GPTQ-Int4",
         "Qwen/Qwen3-235B-A22B-FP8",
@@ -142,7 +151,7 @@ def test_the_runs_that_cannot_be_sized_are_these(cases):
         (pools, True, 12, 0.012, 0.16, 0.21),
         (speeds, True, 7, 0.071, 0.19, 0.25),
         (pools, False, 8, 0.09, 0.39, 3.3),
-        (speeds, False, 4, 0.102, 0.11, 0.22),
+        (speeds, False, 5, 0.102, 0.11, 0.22),
     ],
 )
 def test_errors_are_no_worse_than_measured(cases, measure, fitted, rows, usual, second_worst, worst):
@@ -173,11 +182,12 @@ def test_the_wrong_verdicts_are_these(cases):
         (case.row["model"], case.plan.fits) for case in judged if case.plan.fits != case.row["observed"]["started"]
     ]
 
-    assert len(judged) == 21
+    assert len(judged) == 22
     assert sorted(wrong) == [
         # The three that fit here failed with 1024 requests at once, which no field of their case says.
         ("Qwen/Qwen3.6-27B-FP8", True),
         ("Qwen/Qwen3.6-35B-A3B-FP8", False),
+        ("google/gemma-4-12B-it", False),
         ("nvidia/Qwen3.6-27B-NVFP4", False),
         ("openai/gpt-oss-120b", True),
         ("openai/gpt-oss-20b", True),

@@ -47,7 +47,9 @@ def test_every_shipped_stack_fits_with_the_hub_offline(monkeypatch, pytestconfig
         }
         spec = parse_settings(ours, "test")
         choice = choose(spec, read_facts(spec, None))
-        assert (stack.name, choice.plan.fits, choice.warnings) == (stack.name, True, ())
+        # The catalog lacks this model's quantization fields, which a preview reads from the hub.
+        expected = (None, 1) if "w4a16" in ours["model"] else (True, 0)
+        assert (choice.plan.fits, len(choice.warnings)) == expected, stack.name
         assert Choice.model_validate_json(choice.model_dump_json()) == choice
 
 
@@ -201,15 +203,16 @@ def test_failing_live_prices_fall_back_to_the_table(with_terms):
 
 def test_fallbacks_stay_near_the_previewed_price_or_within_the_budget(with_terms):
     with_terms("runpod")
-    assert [plan.hardware for plan in choice_for("runpod", LLAMA_70B, context="32k").fallbacks] == ["2xA40"]
-    assert [plan.hardware for plan in choice_for("runpod", QWEN, maxHourlyUsd=0.9).fallbacks] == ["A40", "RTX-4090"]
+    near = choice_for("runpod", LLAMA_70B, context="32k").fallbacks
+    assert [plan.hardware for plan in near] == ["2xA40", "2xRTX-A6000"]
+    assert [plan.hardware for plan in choice_for("runpod", QWEN, maxHourlyUsd=0.55).fallbacks] == ["RTX-3090"]
 
 
 @pytest.mark.parametrize(
     ("target", "settings", "cause"),
     [
         ("runpod", {"hardware": "H200"}, "is below the .* that H200 costs"),
-        ("runpod", {"hardware": "L4"}, "price of L4 is unknown"),
+        ("cudo", {"hardware": "A40"}, "price of A40 is unknown"),
         ("cudo", {}, "is unknown"),
         ("openshift", {}, "is unknown"),
         ("runpod", {"hardware": "H200", "fitCheck": "warn"}, "is below"),

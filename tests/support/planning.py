@@ -2,6 +2,7 @@
 
 from inferstack.contract import planner
 from inferstack.models.catalog import catalog_facts
+from inferstack.models.facts import Packing
 from inferstack.paths import cache_dir
 from inferstack.planning.choice import Candidates
 from inferstack.settings.parsing import parse_settings
@@ -29,7 +30,10 @@ def choose(spec, facts):
 
 def _inputs(target, model, changed_facts=(), **settings):
     spec = parse_settings({"target": target, "model": model, **settings}, "test")
-    return spec, catalog_facts(spec.model, "In a test").model_copy(update=dict(changed_facts))
+    facts = catalog_facts(spec.model, "In a test")
+    # The 4-bit models stand for their sizes here. Whether vLLM loads them is for tests/engines/test_loading.py.
+    loadable = {"packing": Packing(method="compressed-tensors")} if facts.quantization == "w4a16" else {}
+    return spec, facts.model_copy(update=loadable | dict(changed_facts))
 
 
 def choice_for(target, model, **settings):

@@ -77,6 +77,7 @@ def offer_of(target: Target, spec: Spec) -> Offer:
         quote=partial(target.live_prices, spec) if isinstance(target, QuotesPrices) else None,
         converts=isinstance(target, Converts),
         most_replicas=_MOST_REPLICAS if _may_scale(target, spec) else None,
+        own_image=bool(getattr(spec.block, "image", None)),
         chat_only_reason=None if isinstance(target, ServesSeveral) else target.sole_model_reason,
     )
 

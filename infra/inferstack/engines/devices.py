@@ -29,6 +29,8 @@ class Device:
     label: str | None = None
     # Dense, on 16-bit numbers.
     teraflops: float | None = None
+    # NVIDIA's compute capability, times ten.
+    capability: int | None = None
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from inferstack.engines.devices import Device
+from inferstack.engines.obstacle import Obstacle
 from inferstack.engines.run import Run
+from inferstack.models.facts import ModelFacts
 from inferstack.spec import Engine as EngineName
+from inferstack.spec import ModelSettings
 
 if TYPE_CHECKING:
     from inferstack.engines.sizer import Sizer
@@ -69,6 +73,16 @@ class Engine(ABC):
     @abstractmethod
     def image_command(self, run: Run) -> list[str]:
         """`command` in the official image for GPUs. An engine that `downloads` is given the model's name too."""
+
+    @abstractmethod
+    def obstacle(self, facts: ModelFacts, model: ModelSettings, device: Device) -> Obstacle | None:
+        """None where the pinned release loads the model on this device, as far as its facts tell."""
+
+    def calls_tools(self, facts: ModelFacts, model: ModelSettings, device: Device) -> bool | None:
+        """Whether a request with tools can get calls back. None where the chat template is not known."""
+        if (model.task or facts.task) != "chat":
+            return False
+        return facts.template.tools if facts.template and not model.chat_template else None
 
     def needs_projector(self, run: Run) -> bool:
         """Whether it reads images through a file beside the weights."""

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from inferstack.models import config_shape, gguf_shape, selection, tasks, vision
+from inferstack.models.chat_template import template_in, template_of
 from inferstack.models.documents import Files, header_of, json_object
 from inferstack.models.facts import ModelFacts, ModelFile, Shape
-from inferstack.models.gguf_header import Header
+from inferstack.models.gguf_header import TEMPLATE_KEY, Header
+from inferstack.models.packing import packing_in, quantization_of
 from inferstack.models.selection import refusal
-from inferstack.models.shape_parts import Unsizable
+from inferstack.models.shape_parts import Unsizable, mapping, printable_name
 
 Described = TypeVar("Described")
+_MOST_TYPES = 64
 
 
 def facts_in(place: Files, origin: ModelFacts, quant: str | None, name: str | None, prefer_gguf: bool) -> ModelFacts:
@@ -47,6 +50,8 @@ def _gguf_facts(place: Files, origin: ModelFacts, parts: tuple[ModelFile, ...]) 
         "format": "gguf",
         "files": parts,
         "architecture": architecture,
+        "tensor_types": tuple(sorted({tensor.kind for tensor in header.tensors})[:_MOST_TYPES]),
+        "template": template_of(header.values.get(TEMPLATE_KEY)),
         "quantization": quant,
         "weights_bytes": selection.total_size(parts),
         "other_quantizations": {
@@ -70,16 +75,23 @@ def _safetensors_facts(place: Files, origin: ModelFacts) -> ModelFacts:
         raise refusal(reference, "has weights but no config.json", "Name a model in the Transformers layout")
     config = json_object(place, reference, "config.json")
     indexed: list[str] = []
-    if selection.INDEX in names and len(selection.safetensors_sets(place.files)) > 1:
+    # The names of shards that start at 0 do not tell whether the last is missing.
+    from_zero = any("-00000-of-" in name for name in names)
+    if selection.INDEX in names and (from_zero or len(selection.safetensors_sets(place.files)) > 1):
         weight_map = json_object(place, reference, selection.INDEX).get("weight_map")
         indexed = [str(name) for name in weight_map.values()] if isinstance(weight_map, dict) else []
     weights = selection.safetensors_weights(reference, place.files, indexed)
+    packing = packing_in(place, reference, config)
     found = {
         "format": "safetensors",
         "files": weights,
         "support_files": selection.support_files(place.files),
         "architecture": config_shape.architecture_of(config),
-        "quantization": config_shape.quantization_of(config),
+        "text_architecture": config_shape.architecture_of(config_shape.text_config(config)),
+        "family": printable_name(config.get("model_type")) or "",
+        "own_code": _own_code(config, names),
+        "packing": packing,
+        "quantization": quantization_of(config, packing),
         "weights_bytes": selection.total_size(weights),
     }
     facts = origin.model_copy(update=found | _shape_or_note(config_shape.shape_of, config))
@@ -89,10 +101,21 @@ def _safetensors_facts(place: Files, origin: ModelFacts) -> ModelFacts:
             shape = shape.model_copy(update={"max_context": longest})
         support = (*facts.support_files, *tasks.support_files(place))
         return facts.model_copy(update={**task, "shape": shape, "support_files": support})
+    facts = facts.model_copy(update={"template": template_in(place, reference)})
     if tower := vision.of_checkpoint(config):
         support = (*facts.support_files, *vision.support_files(place))
         return facts.model_copy(update={"vision": tower, "support_files": support})
     return facts
+
+
+def _own_code(config: dict[str, Any], names: set[str]) -> tuple[str, ...]:
+    classes = mapping(config.get("auto_map"))
+    has = {
+        "config": "AutoConfig" in classes,
+        "model": any(name.startswith("AutoModel") for name in classes),
+        "tokenizer": "tokenizer.json" not in names and any(name.startswith("tokenization_") for name in names),
+    }
+    return tuple(part for part in has if has[part])
 
 
 def _shape_or_note(shape_of: Callable[[Described], Shape], described: Described) -> dict[str, Any]:

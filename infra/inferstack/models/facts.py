@@ -28,6 +28,12 @@ class CacheGroup(_Stored):
     value_size: int
     # Tokens that a sliding layer looks back; None for the whole context.
     window: int | None = None
+    # With sparse attention, the most tokens that a step reads of it.
+    reads: int | None = None
+    # These are the keys by which a sparse layer picks those tokens.
+    is_index: bool = False
+    # The checkpoint's own code keeps it in 8 bits, whatever the type of the rest.
+    eight_bit: bool = False
 
 
 class Shape(_Stored):
@@ -42,6 +48,9 @@ class Shape(_Stored):
     cache_groups: tuple[CacheGroup, ...] | None = None
     # What the recurrent layers of a hybrid model keep for each request, whatever its length.
     state_bytes: int = 0
+    state_layers: int = 0
+    # `state_bytes` is in floats. This is in the types that the checkpoint asks for.
+    native_state_bytes: int = 0
     # The widest feed-forward activation of one token.
     feed_forward: int | None = None
     tied_embeddings: bool = False
@@ -60,7 +69,7 @@ class Shape(_Stored):
     @property
     def is_encoder(self) -> bool:
         """It reads a whole input at once, and keeps no cache."""
-        return not self.caches
+        return not self.caches and not self.state_bytes
 
     @property
     def widest(self) -> int:
@@ -89,6 +98,44 @@ class Lora(_Stored):
     base: str | None = None
 
 
+class Scheme(_Stored):
+    """How some of the layers are quantized."""
+
+    bits: int | None = None
+    floats: bool = False
+    # Weights that share a scale; -1 for a whole row.
+    group: int | None = None
+    strategy: str | None = None
+    symmetric: bool = True
+    # GPTQ's group activation order: an index says which group each column is in.
+    reordered: bool = False
+    input_bits: int | None = None
+    input_floats: bool = False
+    layout: str | None = None
+
+
+class Packing(_Stored):
+    """A checkpoint's quantization."""
+
+    # Empty where the checkpoint names none.
+    method: str
+    # The method's own name for the form of its files.
+    layout: str | None = None
+    schemes: tuple[Scheme, ...] = ()
+    sparse: bool = False
+    fp8_cache: bool = False
+    # False where config.json does not mention it.
+    announced: bool = True
+
+
+class Template(_Stored):
+    """Of the chat template."""
+
+    tools: bool
+    thinks: bool = False
+    markup: str | None = None
+
+
 class ModelFacts(_Stored):
     reference: str
     source: Literal["hub", "catalog", "url", "disk", "storage"]
@@ -105,6 +152,15 @@ class ModelFacts(_Stored):
     # Configuration and tokenizer, which converting a safetensors model needs.
     support_files: tuple[ModelFile, ...] = ()
     architecture: str | None = None
+    # A checkpoint's `model_type`, and the architecture of the language model that it nests.
+    family: str | None = None
+    text_architecture: str | None = None
+    # The parts for which its repository brings code: "config", "model" and "tokenizer".
+    own_code: tuple[str, ...] = ()
+    packing: Packing | None = None
+    # The numbers of ggml's types in the first GGUF file.
+    tensor_types: tuple[int, ...] = ()
+    template: Template | None = None
     # Of the files as they are, such as Q4_K_M, w4a16 or bf16.
     quantization: str | None = None
     weights_bytes: int | None = None

@@ -16,7 +16,8 @@ _LENGTH = struct.Struct("<Q")
 _CHUNK = 2**18
 # Far above any real model, and low enough that a damaged header is refused within about a second.
 _MOST_KEYS, _MOST_TENSORS, _MOST_STRINGS, _MOST_BYTES = 4096, 65536, 2**22, 2**27
-_LONGEST_NAME, _LONGEST_KEPT = 1024, 1024
+_LONGEST_NAME, _LONGEST_KEPT, _LONGEST_TEMPLATE = 1024, 1024, 2**18
+TEMPLATE_KEY = "tokenizer.chat_template"
 _OLD_FORMATS = (b"lmgg", b"fmgg", b"tjgg", b"algg", b"ggml", b"ggmf", b"ggjt")
 _AGAIN = "Download it again, or name another file"
 
@@ -74,7 +75,9 @@ def _read_into(header: Header, reader: "_Reader") -> None:
     tensor_count, key_count = reader.count("tensors", _MOST_TENSORS), reader.count("metadata keys", _MOST_KEYS)
     for _ in range(key_count):
         key = reader.name()
-        header.values[key] = reader.value(reader.scalar("I"))
+        header.values[key] = reader.value(
+            reader.scalar("I"), _LONGEST_TEMPLATE if key == TEMPLATE_KEY else _LONGEST_KEPT
+        )
     for _ in range(tensor_count):
         name, rank = reader.name(), reader.scalar("I")
         if rank > 4:
@@ -164,13 +167,13 @@ class _Reader:
     def name(self) -> str:
         return self.take(self.count("bytes in one name", _LONGEST_NAME)).decode(errors="replace")
 
-    def value(self, kind: int) -> Any:
+    def value(self, kind: int, kept: int) -> Any:
         if kind == _ARRAY:
             return self._array(self.scalar("I"))
         if kind != _STRING:
             return self.scalar(self._code(kind))
         length = self._string_length()
-        text = self.take(min(length, _LONGEST_KEPT))
+        text = self.take(min(length, kept))
         self.skip(length - len(text))
         return text.decode(errors="replace")
 

@@ -1,5 +1,7 @@
 """A model's shape from GGUF metadata, read as llama.cpp reads it."""
 
+from itertools import zip_longest
+
 from inferstack.models.facts import Shape
 from inferstack.models.gguf_header import Header, LongArray
 from inferstack.models.shape_parts import (
@@ -7,28 +9,23 @@ from inferstack.models.shape_parts import (
     LayerCache,
     Numbers,
     Unsizable,
+    compressed,
     grouped,
     printable_name,
     sliding_by_period,
 )
 
-# Every layer keeps the whole context, even where the file states a window.
-_FULL = {
-    "apertus", "arcee", "baichuan", "bailingmoe", "bailingmoe2", "bloom", "chatglm", "command-r", "dbrx", "deci",
-    "deepseek", "deepseek2", "dots1", "ernie4_5", "ernie4_5-moe", "exaone", "falcon", "gemma", "glm4", "glm4moe",
-    "gpt2", "gptneox", "granite", "granitemoe", "hunyuan-dense", "hunyuan-moe", "internlm2", "llama", "minicpm",
-    "minimax-m2", "mistral3", "mpt", "nemotron", "olmo", "olmoe", "phi2", "phi3", "phimoe", "qwen", "qwen2",
-    "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe", "seed_oss", "smollm3", "stablelm",
-    "starcoder", "starcoder2",
-}  # fmt: skip
-# The period of full layers and the window, where the file states neither.
+# The period of full layers and the window, where the file states neither. In other families a window counts only
+# where the file says which layers have it.
 _SLIDING = {
-    "cohere2": (4, 0), "gemma2": (2, 4096), "gemma3": (6, 0), "gemma3n": (5, 0), "gemma4": (6, 0),
-    "gpt-oss": (2, 0), "llama4": (4, 8192), "olmo2": (4, 0),
+    "afmoe": (4, 0), "cohere2": (4, 0), "cohere2moe": (4, 0), "exaone-moe": (4, 0), "gemma2": (2, 4096),
+    "gemma3": (6, 0), "gemma3n": (5, 0), "gemma4": (6, 0), "gpt-oss": (2, 0), "laguna": (4, 0), "llama4": (4, 8192),
+    "mellum": (4, 0), "muse-glimmer": (4, 0), "olmo2": (4, 0), "plamo3": (8, 0),
 }  # fmt: skip
-# Recurrent layers are marked by a period in the first set, and by having no KV heads in the second.
-_HYBRID_BY_PERIOD = {"qwen35", "qwen35moe", "qwen3next"}
-_HYBRID = {"granitehybrid", "jamba", "lfm2", "lfm2moe", "nemotron_h", "nemotron_h_moe", *_HYBRID_BY_PERIOD}
+_FULL_LAYER_FIRST = {"cohere2moe", "laguna"}
+# Each layer has attention and a state.
+_BOTH = {"falcon-h1"}
+_RECURRENT_KEYS = ("ssm.state_size", "shortconv.l_cache", "kda.head_dim", "wkv.head_size")
 _ENCODERS = {
     "bert", "eurobert", "gemma-embedding", "jina-bert-v2", "jina-bert-v3", "modern-bert", "neo-bert", "nomic-bert",
     "nomic-bert-moe",
@@ -47,16 +44,24 @@ def is_encoder(header: Header) -> bool:
 def shape_of(header: Header) -> Shape:
     """Raises `Unsizable`."""
     family = architecture_of(header)
-    if family is None or family not in {*_FULL, *_SLIDING, *_HYBRID, *_ENCODERS}:
-        raise Unsizable(f"inferstack does not know how the architecture {family or '(unnamed)'} keeps its cache")
+    if family is None:
+        raise Unsizable("it does not state general.architecture")
     numbers = Numbers({key.removeprefix(f"{family}."): value for key, value in header.values.items()})
     layers = numbers.required("block_count", most=MOST_LAYERS) - numbers.optional("nextn_predict_layers")
-    hidden, heads = numbers.required("embedding_length"), numbers.required("attention.head_count")
+    hidden, is_recurrent = numbers.required("embedding_length"), bool(numbers.optional(*_RECURRENT_KEYS))
+    attends = not is_recurrent or bool(
+        numbers.optional("attention.head_count") and not numbers.optional("wkv.head_size")
+    )
+    heads = numbers.required("attention.head_count") if attends else 1
     head_size = numbers.optional("attention.key_length") or hidden // heads
-    caches = _layer_caches(family, numbers, layers, heads, head_size)
-    recurrent_layers = sum(not cache.kv_heads for cache in caches) if family in _HYBRID else 0
+    caches = _layer_caches(family, numbers, layers, heads, head_size) if attends else [LayerCache(0, 0, 0)] * layers
+    state_layers = _state_layers(family, numbers, caches)
+    state = state_layers * _state_bytes(numbers, hidden, heads, head_size)
     shared = layers - _GEMMA3N_CACHED_LAYERS if family == "gemma3n" else numbers.optional("attention.shared_kv_layers")
-    groups = () if family in _ENCODERS else grouped(caches[: layers - shared])
+    caches = _with_indexes(numbers, caches[: layers - shared])
+    if numbers.optional("attention.compress_ratios") and not is_recurrent:
+        caches, state = _compressed(numbers, layers, head_size)
+    groups = () if family in _ENCODERS else grouped(caches, bool(state))
     experts, active = numbers.optional("expert_count"), numbers.optional("expert_used_count")
     expert_width = numbers.optional("expert_feed_forward_length", "feed_forward_length") if experts else 0
     tensors = {tensor.name: tensor for tensor in header.tensors}
@@ -73,7 +78,8 @@ def shape_of(header: Header) -> Shape:
         vocab=_vocabulary(header, numbers, hidden),
         max_context=numbers.required("context_length"),
         cache_groups=groups,
-        state_bytes=recurrent_layers * _state_bytes(numbers, hidden),
+        state_bytes=state,
+        state_layers=state_layers,
         feed_forward=max(numbers.optional("feed_forward_length"), active * expert_width) or None,
         tied_embeddings=whole and "output.weight" not in tensors,
         parameters=sum(tensor.elements for tensor in tensors.values()) if whole else None,
@@ -88,15 +94,14 @@ def _layer_caches(family: str, numbers: Numbers, layers: int, heads: int, head_s
     latent = numbers.optional("attention.key_length_mla")
     value_size = 0 if latent else numbers.optional("attention.value_length") or head_size
     kv_heads = numbers.each_layer("attention.head_count_kv", layers, heads)
-    if family in _HYBRID_BY_PERIOD:
-        recurrent = _marked(
-            numbers, "attention.recurrent_layers", layers, numbers.optional("full_attention_interval") or 4
-        )
+    if "attention.recurrent_layers" in numbers.values or _recurs_by_period(family, numbers):
+        period = numbers.optional("full_attention_interval") or 4
+        recurrent = _marked(numbers, "attention.recurrent_layers", layers, period)
         kv_heads = [0 if is_recurrent else count for count, is_recurrent in zip(kv_heads, recurrent, strict=True)]
     period, window = _SLIDING.get(family, (1, 0))
-    if family in _SLIDING and "attention.sliding_window" in numbers.values:
+    if "attention.sliding_window" in numbers.values:
         window = numbers.optional("attention.sliding_window")
-    sliding = _marked(numbers, "attention.sliding_window_pattern", layers, period)
+    sliding = _marked(numbers, "attention.sliding_window_pattern", layers, period, family in _FULL_LAYER_FIRST)
     sliding_sizes = (
         numbers.optional("attention.key_length_swa") or head_size,
         numbers.optional("attention.value_length_swa") or value_size,
@@ -107,19 +112,57 @@ def _layer_caches(family: str, numbers: Numbers, layers: int, heads: int, head_s
     ]
 
 
-def _marked(numbers: Numbers, key: str, layers: int, period: int) -> list[bool]:
+def _recurs_by_period(family: str, numbers: Numbers) -> bool:
+    return "full_attention_interval" in numbers.values or family in ("qwen35", "qwen35moe", "qwen3next")
+
+
+def _marked(numbers: Numbers, key: str, layers: int, period: int, full_first: bool = False) -> list[bool]:
     """The key holds a flag for each layer, or a period."""
     if isinstance(numbers.values.get(key), tuple):
         return [bool(flag) for flag in numbers.each_layer(key, layers, 0)]
-    return sliding_by_period(layers, numbers.optional(key) or period)
+    period = numbers.optional(key) or period
+    return [layer % period != 0 for layer in range(layers)] if full_first else sliding_by_period(layers, period)
 
 
-def _state_bytes(numbers: Numbers, hidden: int) -> int:
+def _with_indexes(numbers: Numbers, caches: list[LayerCache]) -> list[LayerCache]:
+    """Sparse attention keeps a key for each token, in each layer that looks at the whole context."""
+    size, reads = numbers.optional("attention.indexer.key_length"), numbers.optional("attention.indexer.top_k")
+    if not size:
+        return caches
+    reads *= numbers.optional("attention.indexer.block_size") or 1
+    indexes = [LayerCache(1, size, 0, is_index=True) for it in caches if it.kv_heads and not it.window]
+    return [*(it if it.window else it._replace(reads=reads or None) for it in caches), *indexes]
+
+
+def _compressed(numbers: Numbers, layers: int, size: int) -> tuple[list[LayerCache], int]:
+    window = numbers.required("attention.sliding_window")
+    index = numbers.optional("attention.indexer.key_length"), numbers.optional("attention.indexer.top_k")
+    each = [compressed(it, size, window, *index) for it in numbers.each_layer("attention.compress_ratios", layers, 0)]
+    return [cache for caches, _ in each for cache in caches], 4 * sum(floats for _, floats in each)
+
+
+def _state_layers(family: str, numbers: Numbers, caches: list[LayerCache]) -> int:
+    if not numbers.optional(*_RECURRENT_KEYS) and "attention.recurrent_layers" not in numbers.values:
+        return 0
+    if family in _BOTH:
+        return len(caches)
+    # In Nemotron-H, a layer with a feed-forward width is nothing else.
+    widths = numbers.each_layer("feed_forward_length", len(caches), 0) if family.startswith("nemotron_h") else ()
+    return sum(not cache.kv_heads and not width for cache, width in zip_longest(caches, widths))
+
+
+def _state_bytes(numbers: Numbers, hidden: int, heads: int, head_size: int) -> int:
+    if size := numbers.optional("wkv.head_size"):
+        return 4 * hidden * (size + 2)
     if short_convolution := numbers.optional("shortconv.l_cache"):
         return 4 * hidden * (short_convolution - 1)
-    inner, state = numbers.optional("ssm.inner_size"), numbers.optional("ssm.state_size")
-    taps = max(0, numbers.optional("ssm.conv_kernel") - 1)
-    return 4 * (taps * (inner + 2 * numbers.optional("ssm.group_count") * state) + inner * state)
+    taps = (numbers.optional("ssm.conv_kernel") or 4) - 1
+    if size := numbers.optional("kda.head_dim"):
+        return 4 * heads * size * (size + 3 * taps)
+    if state := numbers.optional("ssm.state_size"):
+        inner = numbers.optional("ssm.inner_size")
+        return 4 * (taps * (inner + 2 * numbers.optional("ssm.group_count") * state) + inner * state)
+    return 4 * heads * head_size * head_size
 
 
 def _vocabulary(header: Header, numbers: Numbers, hidden: int) -> int:

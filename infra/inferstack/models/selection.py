@@ -1,16 +1,20 @@
 """Which of a repository's or a folder's files are the model."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 
 from inferstack.errors import InferstackError, Problem
 from inferstack.models.facts import ModelFile
+from inferstack.models.reference import HubModel, LocalModel, parse_reference
+from inferstack.units import size_text
 from inferstack.values import did_you_mean
 
 DEFAULT_QUANT = "Q4_K_M"
 INDEX = "model.safetensors.index.json"
-_PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.(?:gguf|safetensors)$)", re.IGNORECASE)
+_MOST_NAMED = 12
+_PART = re.compile(r"-(\d{5})-of-(0?\d{5})(?=\.(?:gguf|safetensors)$)", re.IGNORECASE)
 _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})+|BF16|FP?16|FP?32|MXFP4(?:_MOE)?|NVFP4)(?![A-Z0-9])"
 )
@@ -43,7 +47,19 @@ def part_names(name: str) -> list[str]:
     part = _PART.search(name)
     if not part or not int(part[2]):
         return [name]
-    return [_PART.sub(f"-{number:05}-of-{part[2]}", name) for number in range(1, int(part[2]) + 1)]
+    return [_numbered(name, number) for number in range(1, int(part[2]) + 1)]
+
+
+def _numbered(name: str, number: int) -> str:
+    return _PART.sub(rf"-{number:05}-of-\2", name)
+
+
+def _parts_among(name: str, present: Container[str]) -> list[str]:
+    """Where the first is number 0, the total is either the last one's number or their count."""
+    names, zeroth = part_names(name), _numbered(name, 0)
+    if zeroth not in present:
+        return names
+    return list(dict.fromkeys([zeroth, *(names if names[-1] in present else names[:-1])]))
 
 
 def gguf_models(files: Iterable[ModelFile]) -> dict[str, list[ModelFile]]:
@@ -56,13 +72,15 @@ def gguf_models(files: Iterable[ModelFile]) -> dict[str, list[ModelFile]]:
 
 
 def quantization_sizes(files: Iterable[ModelFile]) -> dict[str, int]:
+    """Of those that name one model."""
     sized = [(quant_in(name), total_size(parts)) for name, parts in gguf_models(files).items()]
-    return {quant: size for quant, size in reversed(sized) if quant and size}
+    counts = Counter(quant for quant, _ in sized)
+    return {quant: size for quant, size in reversed(sized) if quant and size and counts[quant] == 1}
 
 
 def named_parts(reference: object, files: Iterable[ModelFile], name: str) -> tuple[ModelFile, ...]:
     by_name = {file.name: file for file in files}
-    names = part_names(name)
+    names = _parts_among(name, by_name)
     missing = next((part for part in names if part not in by_name), None)
     if missing and name in by_name:
         raise refusal(reference, f"lacks {missing}, one of its {len(names)} parts", "Add it, or name another model")
@@ -85,7 +103,21 @@ def gguf_weights(reference: object, files: Sequence[ModelFile], quant: str | Non
     if not matching:
         offered = ", ".join(list(dict.fromkeys(quant_in(name) or name for name in models))[:40])
         raise refusal(reference, f"has no {wanted} file", f"After a colon, name one of: {offered}")
+    if len(matching) > 1:
+        raise _ambiguous(reference, wanted, [models[name] for name in matching])
     return named_parts(reference, files, models[matching[0]][0].name)
+
+
+def _ambiguous(reference: object, quant: str, models: Sequence[Sequence[ModelFile]]) -> InferstackError:
+    """One may be a draft model, or another model altogether."""
+    sized = ((parts[0].name, total_size(parts)) for parts in models[:_MOST_NAMED])
+    names = " and ".join(f"{name} ({size_text(size)})" if size else name for name, size in sized)
+    largest = max(models, key=lambda parts: total_size(parts) or 0)[0].name
+    model = parse_reference(reference)
+    example = model.path / largest if isinstance(model, LocalModel) else model
+    if isinstance(model, HubModel):
+        example = replace(model, quant=None, file=largest)
+    return refusal(reference, f"has {len(models)} {quant} files: {names}", f"Name the one you mean, as in {example}")
 
 
 def safetensors_weights(reference: object, files: Sequence[ModelFile], indexed: Iterable[str]) -> tuple[ModelFile, ...]:

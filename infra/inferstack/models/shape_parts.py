@@ -8,6 +8,7 @@ from inferstack.models.facts import CacheGroup
 
 MOST_LAYERS = 1024
 _LARGEST = 2**31
+_INDEXED_RATIO = 4
 
 
 class Unsizable(Exception):
@@ -19,6 +20,9 @@ class LayerCache(NamedTuple):
     key_size: int
     value_size: int
     window: int | None = None
+    reads: int | None = None
+    is_index: bool = False
+    eight_bit: bool = False
 
 
 class Numbers:
@@ -65,11 +69,25 @@ def sliding_by_period(layers: int, period: int) -> list[bool]:
     return [(layer + 1) % period != 0 for layer in range(layers)]
 
 
-def grouped(layers: Iterable[LayerCache]) -> tuple[CacheGroup, ...]:
+def compressed(ratio: int, size: int, window: int, index_size: int, picked: int) -> tuple[tuple[LayerCache, ...], int]:
+    """A window, and one entry for each `ratio` earlier tokens. Also the floats that unfinished entries take."""
+    caches, overlaps = [LayerCache(1, size, 0, window)], ratio == _INDEXED_RATIO
+    if ratio:
+        caches.append(LayerCache(1, -(-size // ratio), 0, reads=picked * ratio or None if overlaps else None))
+    if overlaps and index_size:
+        caches.append(LayerCache(1, -(-index_size // ratio), 0, is_index=True, eight_bit=True))
+    return tuple(caches), 2 * ratio * (4 * (size + index_size) if overlaps else size)
+
+
+def grouped(layers: Iterable[LayerCache], has_state: bool = False) -> tuple[CacheGroup, ...]:
     counted = Counter(layer for layer in layers if layer.kv_heads and layer.key_size)
-    if not counted:
+    if not counted and not has_state:
         raise Unsizable("none of its layers has a KV cache")
     return tuple(CacheGroup(layers=count, **layer._asdict()) for layer, count in counted.items())
+
+
+def mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
 
 
 def printable_name(value: object) -> str | None:

@@ -40,6 +40,8 @@ def of_checkpoint(place: Files, reference: str, config: Mapping[str, Any]) -> di
     names = {file.name for file in place.files}
     if _MODULES in names and (found := _of_modules(place, reference, names)):
         return found
+    if architecture.startswith("Qwen3") and re.search("qwen3-(vl-)?embedding", reference.lower()):
+        return {"task": "embed", "pooling": "last"}
     # sentence-transformers takes the mean where a model says nothing.
     return {"task": "embed", "pooling": "mean"} if config_shape.is_encoder(config) else {}
 

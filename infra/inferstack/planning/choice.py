@@ -77,6 +77,8 @@ def choose(spec: Spec, facts: Sequence[ModelFacts], offer: Offer) -> Choice:
     elif any(model.needed_bytes is None for model in usable[0].models):
         _require_named_hardware(spec, offer, usable[0])
         warnings.append(f"{usable[0].reason} If it does not, the engine fails as it starts.")
+    elif any(part.obstacle for part in next(it for it in candidates.sized if it.may_fit).parts):
+        warnings.append(f"Whether the engine loads it is unknown: {usable[0].reason}")
     affordable = [plan for plan in usable if _within_budget(spec, plan)]
     if not affordable:
         raise _over_budget(spec, offer, usable, candidates)

@@ -5,11 +5,16 @@ from dataclasses import replace
 from inferstack.engines.devices import Device
 from inferstack.units import GIB
 
+_CAPABILITIES = {
+    "A100": 80, "A800": 80, "RTX-A": 86, "RTX-30": 86, "A40": 86, "L4": 89, "RTX-40": 89, "RTX-6000-Ada": 89,
+    "H100": 90, "H200": 90, "RTX-50": 120,
+}  # fmt: skip
+
 
 def _gpu(name: str, gib: float, gb_per_second: float, teraflops: float, *aliases: str) -> tuple[str, Device]:
-    return name, Device(
-        name, "gpu", int(gib * GIB), gb_per_second, aliases, counts=tuple(range(1, 9)), teraflops=teraflops
-    )
+    capability = next(it for start, it in _CAPABILITIES.items() if name.startswith(start))
+    device = Device(name, "gpu", int(gib * GIB), gb_per_second, aliases, counts=tuple(range(1, 9)))
+    return name, replace(device, teraflops=teraflops, capability=capability)
 
 
 GPUS = dict(

@@ -50,5 +50,7 @@ class Offer:
     converts: bool = False
     # The most that the plan may choose for a load. None where the settings fix their number.
     most_replicas: int | None = None
+    # The engine is not the pinned one, so what it loads is not known.
+    own_image: bool = False
     # Unset, every task is served. Else only chat is, and this says why.
     chat_only_reason: str | None = None

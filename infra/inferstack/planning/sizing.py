@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from inferstack.engines.devices import Machine
+from inferstack.engines.obstacle import Obstacle
 from inferstack.engines.sizer import Demand, Memory, MemoryModel, Split
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import Shape
@@ -25,6 +26,8 @@ class Sized:
     machine: Machine
     model: ModelPlan
     memory: Memory | None = None
+    # Set where it is the plan's reason.
+    obstacle: Obstacle | None = None
 
 
 def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
@@ -60,7 +63,18 @@ def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
     if split.fault:
         reason = f"hardware: {machine.name} cannot run {settings.prefix.rstrip('.') or 'the model'}: {split.fault}"
         return Sized(machine, sized.model.model_copy(update={"fits": False, "reason": reason, "max_context": None}))
-    return sized
+    return _if_it_loads(work, sized)
+
+
+def _if_it_loads(work: Workload, sized: Sized) -> Sized:
+    obstacle = work.engine.obstacle(work.facts, work.model, sized.machine.device)
+    if obstacle and work.offer.own_image:
+        obstacle = replace(obstacle, way_out="check that your image has it", certain=False)
+    if obstacle is None or (sized.model.fits is False and not obstacle.certain):
+        return sized
+    reason = f"{work.model.prefix}model: {work.facts.reference} {obstacle.reason}"
+    verdict = {"fits": False if obstacle.certain else None, "reason": reason}
+    return replace(sized, model=sized.model.model_copy(update=verdict), obstacle=obstacle)
 
 
 def demand_of(work: Workload, sized: Sized) -> Demand:

@@ -32,6 +32,9 @@ def explained(works: Sequence[Workload], placed: Placed, search_hardware: bool) 
 def _explained(work: Workload, sized: Sized, elsewhere: Sequence[str], price: str) -> ModelPlan:
     """`price` is that of the same machine."""
     plan = sized.model
+    if sized.obstacle:
+        ways = [*elsewhere, sized.obstacle.way_out]
+        return plan.model_copy(update={"reason": _advised(str(plan.reason), ways)})
     if plan.fits is not False:
         return plan.model_copy(update={"reason": f"{plan.reason}."}) if plan.reason else plan
     less = [*_shorter(work, sized), *_fewer_requests(work, sized)]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from inferstack.engines.devices import Device
 from inferstack.engines.interface import Engine, Image, Owner
 from inferstack.engines.llama_cpp.arguments import (
     cuda_arguments,
@@ -11,8 +12,12 @@ from inferstack.engines.llama_cpp.arguments import (
     server_arguments,
     wants_projector,
 )
+from inferstack.engines.llama_cpp.loading import obstacle
+from inferstack.engines.obstacle import Obstacle
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.run import Run
+from inferstack.models.facts import ModelFacts
+from inferstack.spec import ModelSettings
 
 if TYPE_CHECKING:
     from inferstack.engines.sizer import Sizer
@@ -45,6 +50,9 @@ class LlamaCpp(Engine):
         from inferstack.engines.llama_cpp.sizer import LlamaCppSizer
 
         return LlamaCppSizer
+
+    def obstacle(self, facts: ModelFacts, model: ModelSettings, device: Device) -> Obstacle | None:
+        return obstacle(facts)
 
     def arguments(self, run: Run) -> list[str]:
         return server_arguments(run)

@@ -3,9 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from inferstack.engines.devices import Device
 from inferstack.engines.interface import Engine, Image, Owner
+from inferstack.engines.obstacle import Obstacle
+from inferstack.engines.options import EngineOptions
 from inferstack.engines.run import Run
 from inferstack.engines.vllm.arguments import environment, server_arguments
+from inferstack.engines.vllm.loading import obstacle
+from inferstack.engines.vllm.parsers import parsers_for
+from inferstack.models.facts import ModelFacts
+from inferstack.spec import ModelSettings
 
 if TYPE_CHECKING:
     from inferstack.engines.sizer import Sizer
@@ -36,6 +43,18 @@ class Vllm(Engine):
         from inferstack.engines.vllm.sizer import VllmSizer
 
         return VllmSizer
+
+    def obstacle(self, facts: ModelFacts, model: ModelSettings, device: Device) -> Obstacle | None:
+        return obstacle(facts, EngineOptions(model), device)
+
+    def calls_tools(self, facts: ModelFacts, model: ModelSettings, device: Device) -> bool | None:
+        options = EngineOptions(model)
+        parser = options.text("--tool-call-parser") or parsers_for(facts, is_pinned=device.kind == "gpu").tools
+        if not parser or options.find("--no-enable-auto-tool-choice"):
+            return False
+        if options.find("--chat-template") and (model.task or facts.task) == "chat":
+            return True
+        return super().calls_tools(facts, model, device) is not False
 
     def arguments(self, run: Run) -> list[str]:
         return server_arguments(run)

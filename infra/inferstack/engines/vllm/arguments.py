@@ -1,24 +1,10 @@
 """vLLM's arguments and variables. The model, its revision, the served name and the address are added where it runs."""
 
-import re
-
 from inferstack.engines.options import flag_name
 from inferstack.engines.run import Run
+from inferstack.engines.vllm.parsers import parsers_for
 from inferstack.models.facts import ModelFacts
 
-# The first pattern found in "repository architecture" gives the reasoning parser and the tool-call parser.
-# Names come before architectures: a distilled model has its student's architecture and its teacher's format.
-_FAMILIES: tuple[tuple[str, str | None, str | None], ...] = (
-    (r"deepseek-r1", "deepseek_r1", None),
-    (r"\bqwq\b", "deepseek_r1", "hermes"),
-    (r"qwen3-coder", None, "qwen3_xml"),
-    # These never think, and a reasoning parser would take their whole reply for thought.
-    (r"qwen3-\S*instruct", None, "hermes"),
-    (r"qwen3(?:-|moe|forcausallm|$)", "qwen3", "hermes"),
-    (r"qwen2\.5-\S*instruct", None, "hermes"),
-    (r"gpt-?_?oss", "openai_gptoss", "openai"),
-    (r"llama-3\.[123]-\S*instruct", None, "llama3_json"),
-)
 # The ranks that it makes room for.
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _SHORT_FLAGS = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size"}
@@ -32,7 +18,7 @@ def server_arguments(run: Run) -> list[str]:
         "--max-model-len": str(run.plan.context),
         "--max-num-seqs": str(run.plan.concurrency),
         **_device_options(run),
-        **(_parser_options(run.facts, given) if run.task == "chat" else _pooling_options(run)),
+        **(_parser_options(run, given) if run.task == "chat" else _pooling_options(run)),
         **_adapter_options(run.facts),
     }
     ours = [word for flag, value in options.items() if flag not in given for word in (flag, value) if word]
@@ -81,9 +67,8 @@ def _pooling_options(run: Run) -> dict[str, str]:
     return {"--runner": "pooling", **({"--convert": "embed"} if run.task == "embed" != run.facts.task else {})}
 
 
-def _parser_options(facts: ModelFacts, given: set[str]) -> dict[str, str]:
-    label = f"{facts.repo or facts.reference} {facts.architecture or ''}".lower()
-    reasoning, tools = next((parsers for pattern, *parsers in _FAMILIES if re.search(pattern, label)), (None, None))
+def _parser_options(run: Run, given: set[str]) -> dict[str, str]:
+    reasoning, tools = parsers_for(run.facts, is_pinned=run.machine.device == "gpu")
     options = {"--reasoning-parser": reasoning} if reasoning else {}
     if tools:
         options["--tool-call-parser"] = tools

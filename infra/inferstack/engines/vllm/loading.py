@@ -1,0 +1,74 @@
+"""Whether vLLM loads a checkpoint on a device."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from inferstack.engines.devices import Device
+from inferstack.engines.obstacle import Obstacle, gravest
+from inferstack.engines.options import EngineOptions
+from inferstack.engines.vllm.quantizations import quantization_obstacles
+from inferstack.engines.vllm.support import support
+from inferstack.models.facts import ModelFacts
+
+_OTHER_MODEL = "name another model, or a GGUF copy of it"
+_TRUST = "read that code, then add --trust-remote-code to engineArgs"
+
+
+def obstacle(facts: ModelFacts, options: EngineOptions, device: Device) -> Obstacle | None:
+    """On a GPU it is the pinned release. Elsewhere it is the cluster's own, which may be older."""
+    found = gravest((*quantization_obstacles(facts, options, device), *_of_architecture(facts, options, device)))
+    if found and options.find("--hf-overrides", "--hf-config-path"):
+        return replace(found, certain=False)
+    return found
+
+
+def _of_architecture(facts: ModelFacts, options: EngineOptions, device: Device) -> Iterator[Obstacle]:
+    table, name = support(), facts.architecture
+    # Facts that were stored without a family are a deployed model's, or the catalog's.
+    if facts.family is None:
+        return
+    engine, is_pinned = f"vLLM {table['version']}", device.kind == "gpu"
+    trusted = options.is_on("--trust-remote-code")
+    registered = _registered(name or "")
+    if name in table["drafts"]:
+        yield Obstacle(
+            f"is a draft model ({name}), which serves only beside its own", "name the model that it drafts for"
+        )
+    elif registered:
+        if not is_pinned and registered in table["since_oldest"]:
+            reason = f"has the architecture {name}, which vLLM {table['oldest_version']} lacks, and the cluster's may"
+            yield Obstacle(reason, "check the release in its image", certain=False)
+    elif name in table["dropped"]:
+        reason = f"has the architecture {name}, which vLLM dropped after {table['dropped'][name]}"
+        yield Obstacle(reason, _OTHER_MODEL, certain=is_pinned)
+    elif name in table["in_plugins"]:
+        yield Obstacle(f"has the architecture {name}, which needs a plugin that vLLM's image lacks", _OTHER_MODEL)
+    elif facts.family in table["in_transformers"] or (trusted and "model" in facts.own_code):
+        reason = f"has the architecture {name}, which {engine} can only try through Transformers"
+        yield Obstacle(reason, _OTHER_MODEL, certain=False)
+    else:
+        yield Obstacle(f"has the architecture {name or '(unnamed)'}, which {engine} does not load", _OTHER_MODEL)
+    if not trusted and "config" in facts.own_code and facts.family not in table["configs"]:
+        yield Obstacle("is read by code from its own repository, which vLLM does not run unasked", _TRUST)
+    elif not trusted and "tokenizer" in facts.own_code:
+        yield Obstacle("has code for its tokenizer, which vLLM may need and does not run unasked", _TRUST, False)
+    yield from _of_sparse_attention(facts, device)
+
+
+def _registered(name: str) -> str | None:
+    """vLLM converts a model to another task, so any of the endings will do."""
+    known, endings = support()["architectures"], support()["suffixes"]
+    stem = next((name.removesuffix(ending) for ending in endings if name.endswith(ending)), None)
+    return next((it for it in (name, *(f"{stem}{ending}" for ending in endings)) if it in known), None)
+
+
+def _of_sparse_attention(facts: ModelFacts, device: Device) -> Iterator[Obstacle]:
+    if not facts.shape or not any(group.is_index and group.eight_bit for group in facts.shape.caches):
+        return
+    majors = support()["sparse_majors"]
+    if device.capability is None:
+        yield Obstacle("has sparse attention, for which vLLM here may have no kernel", "use a GPU", certain=False)
+    elif device.capability // 10 not in majors:
+        needed = ", ".join(f"{major}.x" for major in majors)
+        reason = f"has sparse attention, whose kernels are for compute capability {needed}"
+        yield Obstacle(f"{reason}, and {device.name} has {device.capability / 10}", "use a newer GPU, such as an H200")
