@@ -14,7 +14,7 @@ from inferstack.cli.comparison import compare
 from inferstack.cli.plan_table import print_comparison
 from inferstack.errors import InferstackError
 from tests.support.gguf_files import model_header
-from tests.support.planning import GPT_OSS, LLAMA_1B, LLAMA_8B, LLAMA_70B, LLAMA_405B, QWEN, without_accounts
+from tests.support.planning import GPT_OSS, LLAMA_1B, LLAMA_8B, LLAMA_405B, QWEN, R1_70B, without_accounts
 
 FIELDS = {
     "target", "hardware", "engine", "fits", "reason", "context", "concurrency", "maxContext", "tensorParallel",
@@ -58,8 +58,8 @@ def test_a_target_lists_all_its_hardware_by_price():
 def test_hardware_alone_finds_its_targets():
     found = options(LLAMA_405B, "--hardware", "3xA100-80GB")
     assert [(it["target"], it["pipelineParallel"], it["fits"]) for it in found] == [
-        ("runpod", 3, True),
-        ("cudo", 3, True),
+        ("runpod", 3, None),
+        ("cudo", 3, None),
     ]
 
 
@@ -77,7 +77,7 @@ def test_flags_reach_the_plan():
 
 
 def test_nothing_fits():
-    result = plan(LLAMA_70B, "--hardware", "L40S", "--context", "128k")
+    result = plan(R1_70B, "--hardware", "L40S", "--context", "128k")
     assert result.exit_code == 1
     assert "needs 40.0 GiB of KV cache" in result.stdout
     assert "79.6/44.4" in result.stdout
@@ -91,7 +91,7 @@ def test_a_local_file_is_sized_for_any_target_and_its_name_is_no_markup(tmp_path
 
 
 def test_an_unknown_model_is_null_and_not_a_no(tmp_path):
-    (tmp_path / "m.gguf").write_bytes(model_header("mamba"))
+    (tmp_path / "m.gguf").write_bytes(model_header("mamba", {"block_count": 4}))
     assert {(it["fits"], it["kvCacheBytes"], it["maxContext"]) for it in options(tmp_path / "m.gguf")} == {(None,) * 3}
     assert plan(tmp_path / "m.gguf").exit_code == 0
 

@@ -25,7 +25,7 @@ REPOS = {
     "st/embed": encoder() | modules(pooling_mode_cls_token=True),
     "st/dense": encoder() | modules("Dense", pooling_mode_cls_token=True),
     "st/rerank": reranker(),
-    "st/odd": checkpoint(2 * 10**9, model_type="odd"),
+    "st/odd": checkpoint(2 * 10**9, model_type="odd", layer_types=["odd"] * 32),
     "st/lora": peft(rank=24),
     "st/narrow-lora": peft(hidden=576),
     "gg/chat": {"m.gguf": gguf_of(10**9)},

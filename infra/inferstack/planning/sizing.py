@@ -29,6 +29,11 @@ class Sized:
     # Set where it is the plan's reason.
     obstacle: Obstacle | None = None
 
+    @property
+    def has_room(self) -> bool:
+        """It fits, or the only doubt is whether the engine loads it."""
+        return bool(self.model.fits or (self.model.fits is None and self.obstacle and self.memory))
+
 
 def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
     """With `shrink`, a context that the user left unset gives way to the hardware."""
@@ -47,6 +52,7 @@ def size_on(work: Workload, machine: Machine, shrink: bool) -> Sized:
         gpu_memory_utilization=work.sizer.utilization(machine, work.limits),
         name=settings.name if settings.prefix else None,
         task=work.task,
+        tool_calling=work.engine.calls_tools(work.facts, settings, machine.device),
         on_demand=settings.on_demand,
     )
     sized = _unsized(work, machine, plan)

@@ -34,7 +34,7 @@ def _explained(work: Workload, sized: Sized, elsewhere: Sequence[str], price: st
     plan = sized.model
     if sized.obstacle:
         ways = [*elsewhere, sized.obstacle.way_out]
-        return plan.model_copy(update={"reason": _advised(str(plan.reason), ways)})
+        return plan.model_copy(update={"reason": advised(str(plan.reason), ways)})
     if plan.fits is not False:
         return plan.model_copy(update={"reason": f"{plan.reason}."}) if plan.reason else plan
     less = [*_shorter(work, sized), *_fewer_requests(work, sized)]
@@ -79,8 +79,8 @@ def _shorter(work: Workload, sized: Sized) -> Iterator[str]:
 
 def _fewer_requests(work: Workload, sized: Sized) -> Iterator[str]:
     def fitting(changed: Workload) -> ModelPlan | None:
-        plan = size_on(changed, sized.machine, shrink=True).model
-        return plan if plan.fits else None
+        other = size_on(changed, sized.machine, shrink=True)
+        return other.model if other.has_room else None
 
     load, key = work.model.load, f"{work.model.prefix}concurrency"
     if work.model.concurrency and (plan := fitting(work.changed(concurrency=None, context=sized.model.context))):
@@ -95,10 +95,10 @@ def _other_hardware(works: Sequence[Workload], machine: Machine) -> Iterator[str
     """The cheapest that fits, and more of the same device."""
     more = (scaled(works, Machine(machine.device, it), True) for it in machine.device.counts if it > machine.count)
     found = (automatic(works)[0], *islice((it for it in more if it.may_fit), 1))
-    for hardware, plan in {it.machine.name: plan_of(works, it) for it in found}.items():
-        if plan.fits:
-            yield f"set hardware to {hardware}{priced(plan)}"
+    for hardware, placed in {it.machine.name: it for it in found}.items():
+        if placed.may_fit and all(part.has_room for part in placed.parts):
+            yield f"set hardware to {hardware}{priced(plan_of(works, placed))}"
 
 
 def _first_fit(changes: Iterator[tuple[str, Workload]], sized: Sized) -> Iterator[str]:
-    return islice((way for way, other in changes if size_on(other, sized.machine, shrink=True).model.fits), 1)
+    return islice((way for way, other in changes if size_on(other, sized.machine, shrink=True).has_room), 1)

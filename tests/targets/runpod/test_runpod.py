@@ -54,7 +54,7 @@ def test_all_layers_go_to_the_gpu_unless_asked(stack, arguments, layers):
 
 
 def test_sold_out_then_too_small_then_fine_takes_the_third(stack):
-    spec = spec_of(target="runpod", model="RedHatAI/Llama-3.3-70B-Instruct-quantized.w4a16", context="8k",
+    spec = spec_of(target="runpod", model="RedHatAI/DeepSeek-R1-Distill-Llama-70B-quantized.w4a16", context="8k",
                    hardware="H100-SXM,RTX-4090,H200")  # fmt: skip
     choice = choose(spec, read_facts(spec, None))
     stack.gpus = [plan.provider_id for plan in (choice.plan, *choice.fallbacks)]
