@@ -83,6 +83,8 @@ def _facts(row: Row, sizes: dict[str, int]) -> ModelFacts:
         bundled = catalog_facts(HubModel(row["model"]), "")
         size = bundled.weights_bytes if bundled else sizes.get(row["model"])
         found |= {"weights_bytes": size, "quantization": _quantization(row)}
+    if "config" in row:
+        found["packing"] = packing.packing_of(row["config"])
     try:
         listed = {**row["shape"], "window": row["shape"].get("sliding_window")}
         found["shape"] = config_shape.shape_of(row["config"]) if "config" in row else listed_shape(listed)

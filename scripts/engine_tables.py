@@ -21,6 +21,8 @@ from inferstack.toolchain.source import RELEASE, llama_cpp_source
 TABLES = Path(__file__).parents[1] / "infra/inferstack/engines"
 # On a cluster, vLLM comes from the cluster's own image. This is the oldest release that one is known to have.
 _OLDEST_VLLM = "0.18.0"
+# What compiles a model for an NPU, as docs/rbln.md asks for it.
+_NPU_COMPILER = "0.12.0"
 _REGISTRY = "model_executor/models/registry.py"
 _QUANTIZATION = "model_executor/layers/quantization"
 _SCHEMES = {
@@ -100,6 +102,12 @@ def _sparse_majors(vllm: zipfile.Path) -> list[int]:
     return sorted({int(major) for test in tests for major in re.findall(r"\d+", test)})
 
 
+def _compiled(compiler: zipfile.Path) -> list[str]:
+    text = "\n".join(it.read_text() for it in _python_files(compiler / "optimum/rbln/transformers/models/"))
+    names = found(r"^class RBLN(\w+(?:ForCausalLM|LMHeadModel))\(", text)
+    return sorted(name for name in names if not name.startswith(("Auto", "DecoderOnly")))
+
+
 def _model_types(file: zipfile.Path, name: str) -> set[str]:
     return set(found(r"\('([\w.-]+)', ", ast.unparse(assigned(file, name))))
 
@@ -119,7 +127,7 @@ def vllm_table(folder: Path) -> dict[str, Any]:
     drafts = set(entries(registry, "_SPECULATIVE_DECODING_MODELS")) - set(entries(registry, "_TEXT_GENERATION_MODELS"))
     own_configs = found(r"(\w+)='", ast.unparse(assigned(vllm / "transformers_utils/config.py", "_CONFIG_REGISTRY")))
     orders = (tensors / "compressed_tensors/quantization/quant_args.py").read_text()
-    # Rules that loading.py words itself. Each must still be there.
+    # Rules that quantizations.py words itself. Each must still be there.
     found(r"if desc_act:\s+raise ValueError", (quantization / "utils/gptq_utils.py").read_text())
     found(r'value\.lower\(\) in \("group", "dynamic"\):\s+raise ValueError', orders)
     found("Sparsity support has been removed", (quantization / "compressed_tensors/compressed_tensors.py").read_text())
@@ -158,6 +166,8 @@ def vllm_table(folder: Path) -> dict[str, Any]:
             },
             "MIXED_PRECISION": "modelopt_mixed",
         },
+        "npu_version": _NPU_COMPILER,
+        "npu_architectures": _compiled(wheel(f"optimum-rbln=={_NPU_COMPILER}", folder)),
         "sparse_majors": _sparse_majors(vllm),
         "tool_parsers": sorted(entries(vllm / "tool_parsers/__init__.py", "_TOOL_PARSERS_TO_REGISTER")),
         "reasoning_parsers": sorted(entries(vllm / "reasoning/__init__.py", "_REASONING_PARSERS_TO_REGISTER")),

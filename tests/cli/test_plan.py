@@ -80,7 +80,7 @@ def test_nothing_fits():
     result = plan(R1_70B, "--hardware", "L40S", "--context", "128k")
     assert result.exit_code == 1
     assert "needs 40.0 GiB of KV cache" in result.stdout
-    assert "79.6/44.4" in result.stdout
+    assert "78.3/44.4" in result.stdout
 
 
 def test_a_local_file_is_sized_for_any_target_and_its_name_is_no_markup(tmp_path):

@@ -42,6 +42,23 @@ def test_weights_held_twice_count_once(hub, indexed):
     assert names(facts("org/m").files) == list(shards)
 
 
+@pytest.mark.parametrize("total", [2, 3])
+def test_shards_may_be_numbered_from_zero(hub, total):
+    shards = {f"model-0000{number}-of-0000{total}.safetensors": Padded(b"", GB) for number in range(3)}
+    hub.add("org/m", {"config.json": json.dumps(LLAMA_8B_CONFIG), **shards})
+    assert names(facts("org/m").files) == list(shards)
+
+
+def test_of_two_files_with_one_quantization_neither_is_chosen(hub):
+    parts = {f"big-model-Q4_K_M-0000{number}-of-00002.gguf": gguf_of(GB) for number in (1, 2)}
+    hub.add("org/m", {**parts, "draft-Q4_K_M.gguf": gguf_of(GB), "mmproj-Q4_K_M.gguf": gguf_of(GB)})
+    with pytest.raises(InferstackError, match=r"has 2 Q4_K_M files: draft-Q4_K_M.gguf .* and big-model") as caught:
+        facts("org/m:Q4_K_M")
+
+    suggested = str(caught.value).rpartition("as in ")[2].rstrip(".")
+    assert names(facts(suggested).files) == list(parts)
+
+
 def test_a_revision_is_resolved(hub):
     old = hub.add("org/m", checkpoint(GB), revision="refs/pr/1")
     hub.add("org/m", checkpoint(2 * GB))

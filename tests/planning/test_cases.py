@@ -148,9 +148,9 @@ def test_the_runs_that_cannot_be_sized_are_these(cases):
     ("measure", "fitted", "rows", "usual", "second_worst", "worst"),
     [
         (cache_sizes, True, 6, 0.001, 0.001, 0.001),
-        (pools, True, 12, 0.012, 0.16, 0.21),
+        (pools, True, 12, 0.005, 0.101, 0.21),
         (speeds, True, 7, 0.071, 0.19, 0.25),
-        (pools, False, 8, 0.09, 0.39, 3.3),
+        (pools, False, 8, 0.035, 0.09, 3.3),
         (speeds, False, 5, 0.102, 0.11, 0.22),
     ],
 )
@@ -174,6 +174,15 @@ def test_a_token_takes_as_many_bytes_as_in_the_logs(cases):
         # A pipeline's pool is logged for its first stage, which is not the fullest.
         bound = 0.015 if plan.pipeline_parallel > 1 else 0.005
         assert plan.kv_cache_bytes / plan.kv_cache_tokens == pytest.approx(size, rel=bound), case.row["model"]
+
+
+def test_a_hybrid_models_pool_holds_as_many_tokens_as_in_its_log(cases):
+    """Its blocks grow to the size of a state, and each request has two states."""
+    case = next(it for it in cases if "35B-A3B-NVFP4" in it.row["model"] and "kv_tokens" in it.row["observed"])
+    observed, plan = case.row["observed"], case.plan
+
+    size = observed["kv_available_gib"] * GIB / observed["kv_tokens"]
+    assert plan.kv_cache_bytes / plan.kv_cache_tokens == pytest.approx(size, rel=0.01)
 
 
 def test_the_wrong_verdicts_are_these(cases):

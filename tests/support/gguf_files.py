@@ -32,21 +32,21 @@ def _typed(value):
     return kind, struct.pack(code, value)
 
 
-def header(values, tensors=()):
+def header(values, tensors=(), tensor_type=0):
     """A value of bytes is written as it is, after the key. A tensor is (name, dimensions), in float32."""
     parts, offset = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(values))], 0
     for key, value in values.items():
         kind, data = _typed(value)
         parts += [text(key), struct.pack("<I", kind), data]
     for name, (rows, columns) in tensors:
-        parts += [text(name), struct.pack("<IQQIQ", 2, rows, columns, 0, offset)]
+        parts += [text(name), struct.pack("<IQQIQ", 2, rows, columns, tensor_type, offset)]
         offset += 4 * rows * columns
     return b"".join(parts)
 
 
-def model_header(family="llama", numbers=LLAMA_1B, extra=(), tensors=()):
+def model_header(family="llama", numbers=LLAMA_1B, extra=(), tensors=(), tensor_type=0):
     own = {f"{family}.{key}": value for key, value in numbers.items()}
-    return header({"general.architecture": family, **own, **dict(extra)}, tensors)
+    return header({"general.architecture": family, **own, **dict(extra)}, tensors, tensor_type)
 
 
 def gguf_of(size, **options):

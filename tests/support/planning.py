@@ -32,7 +32,7 @@ def choose(spec, facts):
 def _inputs(target, model, changed_facts=(), **settings):
     spec = parse_settings({"target": target, "model": model, **settings}, "test")
     facts = catalog_facts(spec.model, "In a test")
-    # The 4-bit models stand for their sizes here. Whether vLLM loads them is for tests/engines/test_loading.py.
+    # The 4-bit models stand for their sizes here. Whether vLLM loads them is for tests/models/test_loading.py.
     loadable = {"packing": Packing(method="compressed-tensors")} if facts.quantization == "w4a16" else {}
     return spec, facts.model_copy(update=loadable | dict(changed_facts))
 

@@ -55,8 +55,7 @@ class Roofline:
     def step_seconds(self, streams: int, context: int) -> float:
         shape = self.shape
         cached = sum(
-            it.layers * it.kv_heads * (it.key_size + it.value_size) * min(context, it.window or context)
-            for it in shape.caches
+            it.layers * it.kv_heads * (it.key_size + it.value_size) * it.read_of(context) for it in shape.caches
         )
         # A recurrent state is read and written.
         own = cached * self.cache_element_bytes + (2 * shape.state_bytes if context else 0)
@@ -83,7 +82,7 @@ class Roofline:
         shape = self.shape
         tables = shape.vocab * shape.hidden * (1 if shape.tied_embeddings else 2)
         body = (shape.parameters or rough_parameters(shape)) - tables - shape.expert_parameters * self._idle_share()
-        seen = sum(it.layers * min(context, it.window or context) for it in shape.caches)
+        seen = sum(it.layers * it.read_of(context) for it in shape.caches if not it.is_index)
         # In an encoder a token sees those after it too.
         seen += 2 * shape.layers * context * shape.is_encoder
         return 2 * max(body, 0) + 4 * seen * shape.heads * shape.head_size

@@ -36,6 +36,8 @@ class Memory:
     prompt_cache: int = 0
     # What one full-length request needs beyond a pool that the requests share.
     missing_cache: int = 0
+    # The part of `cache` that is expected, but that no promise counts on.
+    margin: int = 0
 
     @property
     def total(self) -> int:

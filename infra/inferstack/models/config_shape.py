@@ -61,6 +61,9 @@ def shape_of(config: Config) -> Shape:
     if is_encoder(config):
         return _encoder_shape(family, Numbers(text))
     numbers = Numbers({**(_DEFAULTS.get(family, {}) if _nested(config) or family == "gemma3" else {}), **text})
+    if family == "mimov2flash":
+        # Transformers has this in its code, where the original has a field.
+        numbers = Numbers({"swa_num_key_value_heads": 2 * numbers.optional("num_key_value_heads"), **text})
     listed = text.get("layers_block_type")
     count = numbers.optional("num_hidden_layers", "num_layers", "n_layer", "n_layers", most=MOST_LAYERS)
     count = (
@@ -83,6 +86,7 @@ def shape_of(config: Config) -> Shape:
         cache_groups=groups,
         state_bytes=sum(4 * (it.convolution + it.recurrence) for it in states),
         state_layers=len(states),
+        draft_layers=numbers.optional("num_nextn_predict_layers", "mtp_num_hidden_layers", most=MOST_LAYERS),
         native_state_bytes=sum(2 * it.convolution + (4 if in_floats else 2) * it.recurrence for it in states),
         tied_embeddings=bool(text.get("tie_word_embeddings", family.startswith(("gemma", "cohere", "gpt2", "lfm")))),
     )

@@ -35,6 +35,10 @@ class CacheGroup(_Stored):
     # The checkpoint's own code keeps it in 8 bits, whatever the type of the rest.
     eight_bit: bool = False
 
+    def read_of(self, context: int) -> int:
+        """The tokens that one step reads."""
+        return min(context, self.window or self.reads or context)
+
 
 class Shape(_Stored):
     layers: int
@@ -51,6 +55,8 @@ class Shape(_Stored):
     state_layers: int = 0
     # `state_bytes` is in floats. This is in the types that the checkpoint asks for.
     native_state_bytes: int = 0
+    # Beyond `layers`, for predicting several tokens at once.
+    draft_layers: int = 0
     # The widest feed-forward activation of one token.
     feed_forward: int | None = None
     tied_embeddings: bool = False

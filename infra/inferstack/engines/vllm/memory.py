@@ -3,9 +3,9 @@
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.sizer import Demand, Memory, Split
-from inferstack.engines.vllm.weights import dtype_bytes
+from inferstack.engines.vllm.cache import Pages
 from inferstack.engines.weights import Weights
-from inferstack.models.facts import CacheGroup, Shape, Task, Vision
+from inferstack.models.facts import Shape, Task, Vision
 from inferstack.units import GIB, MIB, ceil_div, round_up, size_text
 
 _CPU_POOL = "VLLM_CPU_KVCACHE_SPACE"
@@ -15,8 +15,10 @@ _SAMPLER_BYTES_A_LOGIT = 15.4
 # Warm-up needs more than the profile counts; releases before 0.17 counted this much.
 _WARM_UP_BYTES_A_LOGIT = 39
 _OUTSIDE_TORCH, _WITH_NCCL, _WITH_NVLINK = 0.27 * GIB, 0.6 * GIB, 2.1 * GIB
-# Leaves room for CUDA graphs, and for the differences between releases.
-_LEAST_GPU_OVERHEAD = 2.75 * GIB
+# With CUDA graphs: the least that is expected, and the least that a promise allows for, since releases differ.
+_USUAL_GPU_OVERHEAD, _LEAST_GPU_OVERHEAD = 1.5 * GIB, 2.75 * GIB
+# Each device has a table of sines and cosines for every position that the model allows.
+_ROTARY_SIZE = 128
 # A smaller pool is within the error of the overhead, so there may be none at all.
 _LEAST_GPU_POOL = GIB
 _CPU_PROCESSES = 2200 * MIB
@@ -63,19 +65,19 @@ class VllmMemory:
         split: Split,
         task: Task,
         vision: Vision | None,
+        element_bytes: int,
     ) -> None:
         self._task, self._vision = task, vision
         self._claims_own_share = options.find("--gpu-memory-utilization") is not None
         self._shape, self._machine, self._limits, self._split = shape, machine, limits, split
         self._kind = machine.device.kind
-        cache_type = options.text("--kv-cache-dtype") or "auto"
-        self._element_bytes = 1 if cache_type.startswith("fp8") else dtype_bytes(options)
         # vLLM's own defaults are larger on the big GPUs.
         self._big = (machine.device.memory_bytes or 0) > 70 * GIB and self._kind == "gpu"
         self._wide = self._big and not machine.device.name.startswith(("A100", "A800"))
         self._batch = options.whole("--max-num-batched-tokens", default=8192 if self._wide else 2048, least=1)
         self._utilization = gpu_memory_utilization(options, machine, limits) if self._kind == "gpu" else 1
-        self._windows = not options.is_on("--disable-hybrid-kv-cache-manager", "--disable-sliding-window")
+        windows = not options.is_on("--disable-hybrid-kv-cache-manager", "--disable-sliding-window")
+        self._pages = Pages(shape, split.tensor, element_bytes, _BLOCK_TOKENS[self._kind], windows)
         offloaded = (options.number("--cpu-offload-gb") or 0) * GIB * machine.count if self._kind == "gpu" else 0
         self._weights = max(0, weights.total - int(offloaded))
         self._host_share = 1 - self._weights / max(1, weights.total)
@@ -95,10 +97,10 @@ class VllmMemory:
         if self._shape.is_encoder:
             return min(_MOST_REQUESTS[self._kind], _ENCODER_REQUESTS)
         typical = context if self._kind == "npu" else min(context, _TYPICAL_REQUEST)
-        room = self.memory(context, 1).cache / self._machine.count / self.request_bytes(typical)
+        room = self.requests_held(self.memory(context, 1), typical)
         if self._kind == "cpu" and not self._fixed_pool:
             room = max(room, _REQUESTS_WITHOUT_LIMIT)
-        return min(_MOST_REQUESTS[self._kind], 1 << max(0, int(room).bit_length() - 1))
+        return min(_MOST_REQUESTS[self._kind], 1 << max(0, room.bit_length() - 1))
 
     def demand(self, context: int, concurrency: int | None) -> Demand:
         count, have = self._machine.count, self._machine.device.memory_bytes or 0
@@ -131,37 +133,44 @@ class VllmMemory:
         least = self._least_pool
         if self._shape.is_encoder:
             request = pool = 0
+        margin = self._margin(concurrency, context)
         if budget is not None and used + max(pool, least) > budget:
-            shortage = self._lack_of_room(used, max(pool, request, least), budget)
+            shortage, margin = self._lack_of_room(used, max(pool, request, least), budget), 0
             if self._limits.memory_setting:
                 remedy = f"raise {self._limits.memory_setting} to {ceil_div(used + max(pool, request), GIB)} GiB"
         elif request > pool:
+            # A refusal's own numbers must not say that it fits.
+            margin = margin if request > pool + margin else 0
             how = "is reserved" if self._fixed_pool else f"is left on {self._machine.label}"
-            shortage = f"needs {size_text(request * count)} of KV cache but {size_text(pool * count)} {how}"
+            shortage = f"needs {size_text(request * count)} of KV cache but {size_text((pool + margin) * count)} {how}"
             at_fault, remedy = True, self._larger_pool(request)
-        tokens = pool // self._token_bytes() // _BLOCK_TOKENS[self._kind] * _BLOCK_TOKENS[self._kind]
-        overhead, missing = used * count - self._weights, max(0, request - pool) * count
-        return Memory(self._weights, pool * count, overhead, tokens, shortage, at_fault, remedy, missing_cache=missing)
+        overhead, missing = (used - margin) * count - self._weights, max(0, request - pool - margin) * count
+        return Memory(
+            self._weights, (pool + margin) * count, overhead, self._tokens(pool + margin, context), shortage, at_fault,
+            remedy, missing_cache=missing, margin=margin * count,
+        )  # fmt: skip
+
+    def _margin(self, concurrency: int, context: int) -> int:
+        """What the pool is expected to have beyond what a verdict counts on."""
+        if self._kind != "gpu" or self._fixed_pool or self._shape.is_encoder:
+            return 0
+        shape, expected = self._shape, self._overhead(concurrency, context, expected=True)
+        # Layers that draft tokens are not loaded, but a quantized copy may have left them out already.
+        unloaded = self._device_weights() * shape.draft_layers // (shape.layers + shape.draft_layers)
+        return self._overhead(concurrency, context) - max(0, expected - unloaded)
+
+    def requests_held(self, memory: Memory, tokens: int) -> int:
+        return (memory.cache - memory.margin) // self._machine.count // self.request_bytes(tokens)
 
     def request_bytes(self, context: int) -> int:
         """On the fullest device."""
-        total = self._shape.state_bytes / self._split.tensor
-        for group in self._shape.caches:
-            tokens = min(context, group.window + self._batch) if group.window and self._windows else context
-            total += round_up(tokens, _BLOCK_TOKENS[self._kind]) * self._group_bytes(group)
-        return max(1, round(total * self._stage_share))
+        return max(1, round(self._pages.request_bytes(context, self._batch) * self._stage_share))
 
-    def _token_bytes(self) -> int:
-        """As vLLM's log counts tokens: every layer at full length."""
-        return max(1, round(sum(map(self._group_bytes, self._shape.caches)) * self._stage_share))
-
-    def _group_bytes(self, group: CacheGroup) -> int:
-        # Layers of each kind are padded to whole sets of the rarest kind's size.
-        counts = [other.layers for other in self._shape.caches]
-        step = max(counts) if max(counts) < 1.25 * min(counts) else min(counts)
-        layers = round_up(group.layers, step) if self._windows else group.layers
-        heads = ceil_div(group.kv_heads, self._split.tensor)
-        return layers * heads * (group.key_size + group.value_size) * self._element_bytes
+    def _tokens(self, pool: int, context: int) -> int:
+        """Of full-length requests, with their states, and with every layer at full length."""
+        length, block = round_up(context, self._pages.block), _BLOCK_TOKENS[self._kind]
+        whole = max(1, self._pages.request_bytes(length, length) * self._stage_share)
+        return int(pool * length / whole) // block * block
 
     def _device_weights(self) -> int:
         tables = self._embedding * (1 if self._shape.tied_embeddings else 2)
@@ -169,7 +178,7 @@ class VllmMemory:
         stage = (self._weights - tables) * self._stage_share + (self._embedding if self._split.pipeline > 1 else tables)
         return ceil_div(int(stage), self._split.tensor)
 
-    def _overhead(self, concurrency: int, context: int) -> int:
+    def _overhead(self, concurrency: int, context: int, expected: bool = False) -> int:
         shape, tensor = self._shape, self._split.tensor
         if self._kind == "npu":
             return _NPU_OVERHEAD
@@ -187,7 +196,9 @@ class VllmMemory:
         outside = (
             _WITH_NVLINK if self._big and tensor > 1 else _WITH_NCCL if self._machine.count > 1 else _OUTSIDE_TORCH
         )
-        return int(max(_LEAST_GPU_OVERHEAD, max(forward, sampler) + outside))
+        least = _USUAL_GPU_OVERHEAD if expected else _LEAST_GPU_OVERHEAD
+        rotary = 2 * shape.max_context * min(shape.head_size, _ROTARY_SIZE)
+        return int(max(least, max(forward, sampler) + outside + rotary))
 
     def _pool(self, request: int, concurrency: int, room: int | None) -> int:
         if self._kind != "cpu":

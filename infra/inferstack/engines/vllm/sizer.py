@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.sizer import Memory, MemoryModel, Sizer, Split
 from inferstack.engines.vllm.arguments import LORA_RANKS, lora_rank
+from inferstack.engines.vllm.cache import element_bytes
 from inferstack.engines.vllm.memory import VllmMemory, gpu_memory_utilization, shared_room
 from inferstack.engines.vllm.parallelism import split_over
 from inferstack.engines.vllm.weights import loaded_weights
@@ -24,20 +25,20 @@ class VllmSizer(Sizer):
         return loaded_weights(self.facts, self.options)
 
     def cache_element_bytes(self) -> float:
-        return 1 if (self.options.text("--kv-cache-dtype") or "").startswith("fp8") else 2
+        return element_bytes(self.facts, self.options)
 
     def batch_tokens(self, machine: Machine) -> int:
         return self.options.whole("--max-num-batched-tokens", default=2048, least=1)
 
     def smaller_cache(self, machine: Machine) -> tuple[str, ...]:
         is_open = machine.device.kind == "gpu" and not self.options.find("--kv-cache-dtype")
-        return ("--kv-cache-dtype=fp8",) if is_open else ()
+        return ("--kv-cache-dtype=fp8",) if is_open and self.cache_element_bytes() > 1 else ()
 
     def requests_held(self, model: MemoryModel, memory: Memory, machine: Machine, tokens: int, slots: int) -> int:
         assert isinstance(model, VllmMemory)
         if self.facts.shape and self.facts.shape.is_encoder:
             return slots
-        return memory.cache // machine.count // model.request_bytes(tokens)
+        return model.requests_held(memory, tokens)
 
     def split(self, machine: Machine) -> Split:
         return split_over(machine, self.facts, self.options)
@@ -45,7 +46,8 @@ class VllmSizer(Sizer):
     def memory_model(
         self, shape: Shape, weights: Weights, machine: Machine, split: Split, limits: Limits
     ) -> MemoryModel:
-        return VllmMemory(shape, weights, machine, self.options, limits, split, self.task, self.facts.vision)
+        element = element_bytes(self.facts, self.options)
+        return VllmMemory(shape, weights, machine, self.options, limits, split, self.task, self.facts.vision, element)
 
     def utilization(self, machine: Machine, limits: Limits) -> float | None:
         return gpu_memory_utilization(self.options, machine, limits) if machine.device.kind == "gpu" else None
