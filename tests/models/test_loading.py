@@ -15,7 +15,7 @@ from inferstack.planning.gpus import GPUS
 from inferstack.settings.parsing import parse_settings
 from inferstack.toolchain.source import RELEASE
 from tests.support.gguf_files import checkpoint, gguf_of
-from tests.support.planning import choose, read_facts, without_accounts
+from tests.support.planning import R1_14B, choose, read_facts, without_accounts
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "GEMM", "zero_point": True}
@@ -152,6 +152,13 @@ def test_the_catalog_refuses_one_model_and_vouches_for_no_unread_quantization():
         engine = ENGINES["llama.cpp" if facts.format == "gguf" else "vllm"]
         found = engine.obstacle(facts, spec.models[0], GPUS["A40"])
         assert (found and found.certain) == ("Llama-3.3" in repo if "w4a16" in repo else None), repo
+
+
+@pytest.mark.parametrize("target", ["local", "openshift", "rbln"])
+def test_no_target_vouches_for_a_quantization_that_the_catalog_does_not_describe(target):
+    spec = parse_settings({"target": target, "model": R1_14B, "context": 512, "concurrency": 1}, "test")
+    plan = choose(spec.model_copy(update={"fit_check": "warn"}), catalog_facts(spec.model, "")).plan
+    assert plan.fits is not True
 
 
 def test_every_parser_is_one_that_vllm_has():

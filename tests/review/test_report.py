@@ -14,7 +14,8 @@ def test_every_shipped_cloud_stack_is_reported_offline(repository):
 
     rows = [line.split(" | ") for line in text.splitlines() if line.startswith("| ")][2:]
     assert [(row[0], row[3]) for row in rows] == [
-        (f"| {stack}", "yes") for stack in ("civo-cpu", "cudo-gpu", "openshift-cpu", "rbln-npu", "runpod-gpu")
+        (f"| {stack}", "unknown" if stack == "cudo-gpu" else "yes")
+        for stack in ("civo-cpu", "cudo-gpu", "openshift-cpu", "rbln-npu", "runpod-gpu")
     ]
     assert "compares settings, not live state" in text
     assert "### Changes against HEAD\n\nNone." in text

@@ -35,6 +35,9 @@ def _of_checkpoint(facts: ModelFacts) -> Iterator[Obstacle]:
     if names and not names & set(support()["converts"]):
         reason = f"has the architecture {facts.architecture}, which {converter} does not know"
         yield Obstacle(reason, "name a GGUF copy of the model, or use a target with vLLM")
+    if facts.source == "catalog" and facts.quantization == "w4a16" and not facts.packing:
+        reason = f"may have group activation order, which {converter} cannot unpack"
+        yield Obstacle(reason, "let the hub tell: a preview asks it, and so does @main after the name", certain=False)
     if facts.packing and (fault := _packing_fault(facts.packing, facts.architecture or "")):
         yield Obstacle(f"is {fault}, which {converter} cannot unpack", "name a GGUF or unquantized copy of the model")
 

@@ -6,6 +6,7 @@ from inferstack.engines.devices import Device
 from inferstack.engines.obstacle import Obstacle
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.vllm.support import support
+from inferstack.engines.weights import BYTES_A_WEIGHT
 from inferstack.models.facts import ModelFacts, Packing, Scheme
 
 _OTHER_COPY = "name an FP8, AWQ, GGUF or unquantized copy of the model"
@@ -19,7 +20,11 @@ def quantization_obstacles(facts: ModelFacts, options: EngineOptions, device: De
     table, packing = support(), facts.packing
     engine = f"vLLM {table['version']}"
     if packing is None:
-        if facts.source == "catalog" and facts.quantization == "w4a16" and device.kind == "gpu":
+        if facts.source != "catalog" or facts.quantization in BYTES_A_WEIGHT:
+            return
+        if device.kind != "gpu":
+            yield _without_kernel(str(facts.quantization))
+        elif facts.quantization == "w4a16":
             reason = f"may have group activation order, which {engine} refuses and the bundled catalog does not record"
             yield Obstacle(reason, "let the hub tell: a preview asks it, and so does @main after the name", False)
         return
@@ -32,14 +37,18 @@ def quantization_obstacles(facts: ModelFacts, options: EngineOptions, device: De
             "is quantized, but its config.json does not say so", f"add --quantization {method} to engineArgs"
         )
     if device.kind != "gpu":
-        reason = f"is quantized with {title}, for which the cluster's vLLM may have no kernel on this device"
-        yield Obstacle(reason, "name an unquantized copy of the model", certain=False)
+        yield _without_kernel(title)
     elif method in table["deprecated"] and not options.is_on("--allow-deprecated-quantization"):
         yield Obstacle(f"is quantized with {title}, which {engine} has deprecated", _OTHER_COPY)
     elif method in table["methods"]:
         for fault, certain in _faults(packing):
             yield Obstacle(f"{fault}, which {engine} {'refuses' if certain else 'may refuse'}", _OTHER_COPY, certain)
         yield from _of_capability(packing, device)
+
+
+def _without_kernel(title: str) -> Obstacle:
+    reason = f"is quantized with {title}, for which the cluster's vLLM may have no kernel on this device"
+    return Obstacle(reason, "name an unquantized copy of the model", certain=False)
 
 
 def _faults(packing: Packing) -> Iterator[tuple[str, bool]]:
