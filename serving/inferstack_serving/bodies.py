@@ -13,6 +13,8 @@ TokenIds = Annotated[list[TokenId], Field(min_length=1, fail_fast=True)]
 Prompt = Annotated[str, Field(min_length=1)]
 Stop = Annotated[str, Field(min_length=1, max_length=limits.STOP_LENGTH)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
+# Any other would make the engine fetch it for the client.
+ImageAddress = Annotated[str, Field(pattern=r"^data:image/")]
 Alternatives = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
 Biases = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
 TemplateValue = bool | int | float | Stop | Annotated[list[Stop], Field(max_length=32, fail_fast=True)] | None
@@ -29,6 +31,9 @@ def _at_most(count: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+TemplateValues = Annotated[dict[Name, TemplateValue], _at_most(32)]
+
+
 class Body(BaseModel):
     model_config = ConfigDict(strict=True, extra="ignore", allow_inf_nan=False)
 
@@ -39,8 +44,7 @@ class TextPart(Body):
 
 
 class InlineImage(Body):
-    # Any other address would make the engine fetch it for the client.
-    url: Annotated[str, Field(pattern=r"^data:image/")]
+    url: ImageAddress
 
 
 class ImagePart(Body):
@@ -143,7 +147,7 @@ class Chat(Generation):
     logprobs: bool | None = None
     top_logprobs: Alternatives | None = None
     reasoning_effort: Name | None = None
-    chat_template_kwargs: Annotated[dict[Name, TemplateValue], _at_most(32)] | None = None
+    chat_template_kwargs: TemplateValues | None = None
 
 
 class Completion(Generation):
@@ -155,6 +159,145 @@ class Completion(Generation):
     )
     logprobs: Alternatives | None = None
     echo: bool | None = None
+
+
+class ItemPart(Body):
+    type: Literal["input_text", "output_text", "reasoning_text", "refusal", "input_image"]
+    text: str | None = None
+    refusal: str | None = None
+    image_url: ImageAddress | None = None
+
+
+ItemContent = str | Annotated[list[ItemPart], Field(fail_fast=True)]
+
+
+class Item(Body):
+    type: Literal["message", "function_call", "function_call_output", "reasoning"] = "message"
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    content: ItemContent | None = None
+    call_id: str | None = None
+    name: Name | None = None
+    arguments: str | None = None
+    output: ItemContent | None = None
+
+
+class FlatTool(Body):
+    type: Name
+    name: Name | None = None
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class FunctionChoice(Body):
+    type: Literal["function"]
+    name: Name
+
+
+class TextFormat(NamedSchema):
+    type: Literal["text", "json_object", "json_schema"]
+
+
+class TextOptions(Body):
+    format: TextFormat | None = None
+
+
+class Reasoning(Body):
+    effort: Name | None = None
+
+
+class Responses(Generation):
+    input: Prompt | Annotated[list[Item], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+    instructions: str | None = None
+    max_output_tokens: Annotated[int, Field(ge=1)] | None = None
+    n: Literal[1] | None = None
+    tools: Annotated[list[FlatTool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tool_choice: Literal["none", "auto", "required"] | FunctionChoice | None = None
+    parallel_tool_calls: bool | None = None
+    text: TextOptions | None = None
+    reasoning: Reasoning | None = None
+    chat_template_kwargs: TemplateValues | None = None
+
+
+class Source(Body):
+    type: Literal["base64", "url"]
+    media_type: Annotated[str, Field(pattern=r"^image/[\w.+-]+$")] | None = None
+    data: str | None = None
+    url: ImageAddress | None = None
+
+
+class Block(Body):
+    type: Literal["text", "image", "thinking", "redacted_thinking", "tool_use", "tool_result", "tool_reference"]
+    text: str | None = None
+    thinking: str | None = None
+    source: Source | None = None
+    id: str | None = None
+    name: Name | None = None
+    input: dict[str, Any] | None = None
+    tool_use_id: str | None = None
+    content: "str | Annotated[list[Block], Field(fail_fast=True)] | None" = None
+
+
+class Turn(Body):
+    role: Literal["system", "user", "assistant"]
+    content: str | Annotated[list[Block], Field(fail_fast=True)]
+
+
+class AnthropicTool(Body):
+    name: Name
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class AnthropicChoice(Body):
+    type: Literal["none", "auto", "any", "tool"]
+    name: Name | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class Thinking(Body):
+    type: Name
+    budget_tokens: TokenId | None = None
+
+
+class Messages(Body):
+    model: str | None = None
+    messages: Annotated[list[Turn], Field(min_length=1, max_length=limits.MESSAGES, fail_fast=True)]
+    system: str | Annotated[list[TextPart], Field(fail_fast=True)] | None = None
+    stream: bool | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Share | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    stop_sequences: Annotated[list[Stop], Field(max_length=limits.STOP_SEQUENCES, fail_fast=True)] | None = None
+    tools: Annotated[list[AnthropicTool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tool_choice: AnthropicChoice | None = None
+    thinking: Thinking | None = None
+    output_config: dict[str, Any] | None = None
+    chat_template_kwargs: TemplateValues | None = None
+
+
+_INPUTS = Field(min_length=1, max_length=limits.INPUTS, fail_fast=True)
+
+
+class Embedding(Body):
+    model: str | None = None
+    input: Annotated[list[Prompt], _INPUTS] | Prompt | TokenIds | Annotated[list[TokenIds], _INPUTS]
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[int, Field(ge=1)] | None = None
+
+
+class Document(Body):
+    text: str
+
+
+class Rerank(Body):
+    model: str | None = None
+    query: Prompt
+    documents: Annotated[list[str | Document], _INPUTS]
+    top_n: Annotated[int, Field(ge=0)] | None = None
+    return_documents: bool | None = None
 
 
 class Instance(Body):

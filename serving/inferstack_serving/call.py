@@ -1,11 +1,15 @@
 """A request as the engine gets it."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from inferstack_serving.protocols import Protocol, protocol_at
 from inferstack_serving.refusal import Refusal
+
+_MEDIA = re.compile(rb'[,"][A-Za-z0-9+/]{1000,}')
+_BYTES_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Call:
     # None leaves the choice of a slot to the engine.
     blocks: tuple[int, ...] | None = ()
     needs_tool_call: bool = False
+    # The name that the client used, which may be an adapter's.
     model: str | None = None
     method: str = "POST"
     query: str = ""
@@ -30,6 +35,9 @@ class Call:
     hides_usage: bool = False
     # Its `max_tokens` is a ceiling that the engine refuses unless there is room for all of it.
     has_ceiling: bool = False
+    # A later part of a request whose first was allowed.
+    continues: bool = False
+    context: int = 0
 
     @property
     def choices(self) -> int:
@@ -38,6 +46,13 @@ class Call:
     @property
     def protocol(self) -> Protocol:
         return protocol_at(self.path)
+
+    def prompt_guess(self, context: int) -> int:
+        """In tokens, for as long as the engine has not told."""
+        if not self.choices:
+            return 0
+        text = _MEDIA.sub(b"", self.payload) if b"base64" in self.payload else self.payload
+        return min(len(text) // _BYTES_PER_TOKEN, context * self.prompts)
 
 
 def payload_of(body: dict[str, Any]) -> bytes:

@@ -63,7 +63,7 @@ class Control:
         else:
             async with self.changing_models:
                 await self._gateway.configure(configuration.models, configuration.keys, configuration.make_room)
-        self._gateway.rules = configuration.rules or self._gateway.rules
+        self._gateway.follow(configuration.rules or self._gateway.rules)
         parts = {name: it for name in ("keys", "rules", "models") if (it := getattr(configuration, name)) is not None}
         self._keep(**parts, fingerprint=configuration.fingerprint)
 
@@ -92,7 +92,7 @@ class Control:
         applied_keys = self._kept.applied.keys
         self._gateway.keys = KeyRing(access.keys if applied_keys is None else applied_keys)
         self._given("rules", str(access.rules))
-        self._gateway.rules = self._kept.applied.rules or access.rules
+        self._gateway.follow(self._kept.applied.rules or access.rules)
 
     def _given(self, part: str, text: str) -> None:
         if self._kept.given.get(part) != key_digest(text):

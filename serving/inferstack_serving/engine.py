@@ -1,6 +1,7 @@
 """One engine process, on a Unix socket that only this user can open."""
 
 import asyncio
+import json
 import logging
 import os
 import shutil
@@ -8,15 +9,21 @@ import signal
 import tempfile
 from collections import deque
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 import aiohttp
 
+from inferstack_serving.call import Call
 from inferstack_serving.engine_command import engine_command, engine_environment
 from inferstack_serving.engine_kinds import Abilities, kind_of
+from inferstack_serving.engine_log import Censor
 from inferstack_serving.launch import LaunchError, LaunchSpec
-from inferstack_serving.protocols import CHAT, COMPLETIONS
+from inferstack_serving.model_check import has_damaged_model
+from inferstack_serving.protocols import MESSAGES
 from inferstack_serving.slots import Slots
+from inferstack_serving.warm_up import Unfit, warm_up
 
 log = logging.getLogger("engine")
 
@@ -28,7 +35,7 @@ _MISSED_PROBES = 6
 
 
 class Engine:
-    """Made by `start`, which returns only after a real completion."""
+    """Made by `start`, which returns only after a real answer."""
 
     client: aiohttp.ClientSession
     _process: asyncio.subprocess.Process
@@ -39,6 +46,9 @@ class Engine:
         self.abilities = Abilities()
         self._last_lines: deque[str] = deque(maxlen=15)
         self._cleanup = AsyncExitStack()
+        # Set once clients' requests reach it.
+        self._censor: Censor | None = None
+        self._default_adapter = asyncio.Lock()
 
     @classmethod
     async def start(cls, launch: LaunchSpec) -> Self:
@@ -58,6 +68,26 @@ class Engine:
     async def stop(self) -> None:
         await self._cleanup.aclose()
 
+    async def request(self, call: Call, slot: int | None) -> aiohttp.ClientResponse:
+        fields: dict[str, object] = {} if slot is None else {"id_slot": slot}
+        if not self.abilities.lora_scales or not call.choices or not call.payload.startswith(b"{"):
+            return await self._request(call, fields)
+        scales = list(self.abilities.lora_scales)
+        scales[-len(self.launch.adapters) :] = (float(it.name == call.model) for it in self.launch.adapters)
+        lora = [{"id": index, "scale": scale} for index, scale in enumerate(scales)]
+        if call.protocol is not MESSAGES and self.launch.task == "chat":
+            return await self._request(call, {**fields, "lora": lora, "cache_prompt": True})
+        # Here llama.cpp reads no choice of an adapter. A slot has taken the default when its reply starts.
+        async with self._default_adapter, self.client.post("/lora-adapters", json=lora, raise_for_status=True):
+            return await self._request(call, fields)
+
+    async def _request(self, call: Call, fields: dict[str, object]) -> aiohttp.ClientResponse:
+        payload = b"%b, %b" % (json.dumps(fields).encode()[:-1], call.payload[1:]) if fields else call.payload
+        headers = {"Content-Type": call.content_type}
+        return await self.client.request(
+            call.method, call.path, params=call.query, data=payload, headers=headers, allow_redirects=False
+        )
+
     async def failure(self) -> str:
         """Returns when the process has ended or hangs, with what happened."""
         missed = 0
@@ -65,6 +95,8 @@ class Engine:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), _PROBE_SECONDS)
                 return self._ending()
+            if await has_damaged_model(self.launch):
+                return "runs on damaged weights"
             missed = 0 if await self._is_healthy() else missed + 1
         return "stopped answering"
 
@@ -74,7 +106,10 @@ class Engine:
         folder = tempfile.mkdtemp(prefix="inferstack-", dir=parent)
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         socket = f"{folder}/engine.sock"
-        command = engine_command(self.launch, socket)
+        template = f"{folder}/template.jinja" if self.launch.chat_template else None
+        if template:
+            Path(template).write_text(self.launch.chat_template or "", encoding="utf-8")
+        command = engine_command(self.launch, socket, template=template)
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *command,
@@ -109,7 +144,8 @@ class Engine:
     async def _read_output(self) -> None:
         while self._process.stdout and not self._process.stdout.at_eof():
             with suppress(ValueError):  # a line over the reader's limit is dropped
-                if line := (await self._process.stdout.readline()).decode(errors="replace").rstrip():
+                line = (await self._process.stdout.readline()).decode(errors="replace").rstrip()
+                if line := self._censor(line) if self._censor else line:
                     self._last_lines.append(line[:400])
                     log.info("%s", line)
 
@@ -120,23 +156,16 @@ class Engine:
                     if not self.alive:
                         raise await self._failed(self._ending())
                     await asyncio.sleep(0.05)
-                await self._complete_once()
-                self.abilities = await kind_of(self.launch).abilities(self.client, self.launch)
+                figures = await warm_up(self.client, self.launch)
+                logits = self.launch.task == "rerank" and not all(0 <= score <= 1 for score in figures)
+                abilities = await kind_of(self.launch).abilities(self.client, self.launch)
+                self.abilities, self._censor = replace(abilities, scores_are_logits=logits), Censor()
+        except Unfit as unfit:
+            raise await self._failed(str(unfit)) from None
         except TimeoutError:
             raise await self._failed(f"gave no reply within {self.launch.start_timeout_seconds:g} s") from None
         except aiohttp.ClientError:
             raise await self._failed("stopped during its first reply") from None
-
-    async def _complete_once(self) -> None:
-        common = {"model": self.launch.model_name, "max_tokens": 4, "temperature": 0}
-        # A base model has no chat template.
-        attempts = ((CHAT, {"messages": [{"role": "user", "content": "Hello"}]}), (COMPLETIONS, {"prompt": "Hello"}))
-        for path, prompt in attempts:
-            async with self.client.post(path, json=common | prompt) as reply:
-                if reply.status == 200 and (await reply.json()).get("usage", {}).get("completion_tokens"):
-                    return
-                answer = f"{reply.status} {(await reply.text(errors='replace'))[:300]}"
-        raise await self._failed(f"cannot complete a prompt ({answer})")
 
     async def _is_healthy(self) -> bool:
         with suppress(aiohttp.ClientError, TimeoutError):

@@ -1,7 +1,8 @@
-"""Adds what only this side knows to the engine's command: the model's path, the socket and the threads."""
+"""Adds what only this side knows to the engine's command: the files' paths, the socket and the threads."""
 
 import os
 
+from inferstack_serving.engine_kinds import kind_of
 from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, PREVIOUS_API_KEY_VARIABLE, LaunchSpec
 from inferstack_serving.orders import ACCESS_VARIABLE
 from inferstack_serving.threads import compute_threads
@@ -11,10 +12,13 @@ _WITHHELD = (
 )  # fmt: skip
 
 
-def engine_command(launch: LaunchSpec, socket: str, threads: int | None = None) -> list[str]:
+def engine_command(
+    launch: LaunchSpec, socket: str, threads: int | None = None, template: str | None = None
+) -> list[str]:
     command = list(launch.command)
     if launch.model_path and launch.model_path not in command:
         command += ["--model", launch.model_path]
+    command += kind_of(launch).attachment_arguments(launch, template)
     if launch.engine == "vllm":
         return [*command, "--uds", socket]
     given = {*command, *engine_environment(launch)}

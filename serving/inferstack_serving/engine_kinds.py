@@ -1,5 +1,8 @@
 """What the gateway has to know of each engine."""
 
+import csv
+import io
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -8,7 +11,7 @@ from typing import Any, ClassVar
 
 import aiohttp
 
-from inferstack_serving.launch import LaunchSpec
+from inferstack_serving.launch import LaunchSpec, Task
 from inferstack_serving.protocols import CHAT, COMPLETIONS
 
 
@@ -21,6 +24,11 @@ class Abilities:
     fields: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # Adapters, which a request picks as its model.
     other_names: tuple[str, ...] = ()
+    sees_images: bool = False
+    # llama.cpp's adapters at its start: first any from engineArgs, then the launch's.
+    lora_scales: tuple[float, ...] = ()
+    # A reranker's, unless it scales them from 0 to 1 itself.
+    scores_are_logits: bool = False
 
 
 class EngineKind(ABC):
@@ -40,6 +48,13 @@ class EngineKind(ABC):
 
     def is_own_fault(self, status: int, message: str) -> bool:
         return status >= 500
+
+    def does(self, launch: LaunchSpec, task: Task | None) -> bool:
+        return task in (None, launch.task)
+
+    @abstractmethod
+    def attachment_arguments(self, launch: LaunchSpec, template: str | None) -> list[str]:
+        """`template` is the file of the launch's chat template."""
 
     @abstractmethod
     async def abilities(self, client: aiohttp.ClientSession, launch: LaunchSpec) -> Abilities: ...
@@ -66,9 +81,31 @@ class LlamaCpp(EngineKind):
     def is_own_fault(self, status: int, message: str) -> bool:
         return any(fault in message for fault in self._FAULTS) if status in (500, 501) else status >= 500
 
+    def does(self, launch: LaunchSpec, task: Task | None) -> bool:
+        # Given this among its engineArgs, a chat model embeds too.
+        embeds_too = launch.task == "chat" and not {"--embedding", "--embeddings"}.isdisjoint(launch.command)
+        return super().does(launch, task) or (task == "embed" and embeds_too)
+
+    def attachment_arguments(self, launch: LaunchSpec, template: str | None) -> list[str]:
+        arguments = ["--chat-template-file", template] if template else []
+        if launch.projector:
+            arguments += ["--mmproj", str(launch.projector.path)]
+        if launch.adapters:
+            csv.writer(paths := io.StringIO(), lineterminator="").writerow(it.path for it in launch.adapters)
+            # Its cache in memory would hand one adapter's prompt to another. So would a slot, to a request that
+            # names no adapter; one that does asks for the slot's cache by itself.
+            arguments += ["--lora", paths.getvalue(), "--cache-ram", "0", "--no-cache-prompt"]
+        return arguments
+
     async def abilities(self, client: aiohttp.ClientSession, launch: LaunchSpec) -> Abilities:
-        template = (await _document(client, "/props")).get("chat_template_caps", {})
-        return Abilities(calls_tools=template.get("supports_tool_calls", True))
+        told = await _document(client, "/props")
+        async with client.get("/lora-adapters") as reply:
+            scales = tuple(it["scale"] for it in await reply.json()) if launch.adapters else ()
+        return Abilities(
+            calls_tools=told.get("chat_template_caps", {}).get("supports_tool_calls", True),
+            sees_images=told.get("modalities", {}).get("vision", False),
+            lora_scales=scales,
+        )
 
 
 class Vllm(EngineKind):
@@ -80,6 +117,10 @@ class Vllm(EngineKind):
         r"POST /v1/(embeddings|audio/(transcriptions|translations)|responses/[\w-]+/cancel|chat/completions/batch)",
         r"POST /v1/(chat/completions|completions|messages|responses)/(render|derender)",
     )
+
+    def attachment_arguments(self, launch: LaunchSpec, template: str | None) -> list[str]:
+        modules = [json.dumps({"name": it.name, "path": it.path}) for it in launch.adapters]
+        return (["--chat-template", template] if template else []) + (["--lora-modules", *modules] if modules else [])
 
     async def abilities(self, client: aiohttp.ClientSession, launch: LaunchSpec) -> Abilities:
         schemas = (await _document(client, "/openapi.json")).get("components", {}).get("schemas", {})

@@ -30,14 +30,19 @@ async def whole_events(reply: aiohttp.ClientResponse, protocol: Protocol = OPENA
         raise engine_stopped()
 
 
-async def parsed_events(reply: aiohttp.ClientResponse) -> AsyncIterator[dict[str, Any]]:
-    async for events in whole_events(reply):
-        for event in events.split(b"\n\n"):
-            if event.startswith(b"data: {"):
-                chunk = json.loads(event[6:])
-                if "error" in chunk:
-                    raise Refusal(502, f"The engine failed: {chunk['error'].get('message')}", "engine_error")
+async def parsed(runs: AsyncIterator[bytes]) -> AsyncIterator[dict[str, Any]]:
+    async for run in runs:
+        for event in run.split(b"\n\n"):
+            if (data := event.partition(b"data: ")[2]).startswith(b"{"):
+                chunk = json.loads(data)
+                if "error" in chunk or event.startswith(b"event: error"):
+                    cause = chunk.get("error", chunk).get("message")
+                    raise Refusal(502, f"The engine failed: {cause}", "engine_error")
                 yield chunk
+
+
+def ends_in_error(run: bytes) -> bool:
+    return run[:-2].rpartition(b"\n\n")[2].startswith((b'data: {"error"', b"event: error", b"event: response.failed"))
 
 
 def reports_in(events: bytes) -> list[tuple[bytes, dict[str, Any]]]:
@@ -47,14 +52,18 @@ def reports_in(events: bytes) -> list[tuple[bytes, dict[str, Any]]]:
 
 
 def encoded(chunk: dict[str, Any]) -> bytes:
-    return b"data: " + json.dumps(chunk).encode() + b"\n\n"
+    return b"data: " + json.dumps(chunk, separators=(",", ":")).encode() + b"\n\n"
 
 
-async def with_one_usage(reply: aiohttp.ClientResponse, call: Call) -> AsyncIterator[bytes]:
+def named(event: dict[str, Any]) -> bytes:
+    return b"event: %b\n%b" % (event["type"].encode(), encoded(event))
+
+
+async def with_one_usage(chunks: AsyncIterator[dict[str, Any]], call: Call) -> AsyncIterator[bytes]:
     """llama.cpp reports usage for each choice; clients expect one total, at the end."""
     usages: list[dict[str, Any]] = []
     last: dict[str, Any] = {}
-    async for chunk in parsed_events(reply):
+    async for chunk in chunks:
         if usage := chunk.pop("usage", None):
             usages.append(usage)
             last = chunk
@@ -65,12 +74,12 @@ async def with_one_usage(reply: aiohttp.ClientResponse, call: Call) -> AsyncIter
     yield DONE
 
 
-async def joined_reply(reply: aiohttp.ClientResponse, call: Call) -> dict[str, Any]:
+async def joined_reply(chunks: AsyncIterator[dict[str, Any]], call: Call) -> dict[str, Any]:
     """What the engine would have answered without streaming."""
     whole: dict[str, Any] = {}
     choices: dict[int, dict[str, Any]] = {}
     usages = []
-    async for chunk in parsed_events(reply):
+    async for chunk in chunks:
         for piece in chunk.pop("choices", ()):
             _join(choices.setdefault(piece["index"], {}), piece)
         if usage := chunk.pop("usage", None):

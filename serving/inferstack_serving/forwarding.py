@@ -6,10 +6,11 @@ from inferstack_serving import llama_cpp_requests
 from inferstack_serving.call import Call, payload_of
 from inferstack_serving.guards import choices_in, guard
 from inferstack_serving.launch import LaunchSpec
-from inferstack_serving.protocols import ENGINES_OWN, protocol_at
+from inferstack_serving.protocols import ENGINES_OWN, MESSAGES, RESPONSES, protocol_at
 
 # These compute nothing with the model.
 _WITHOUT_A_SLOT = ("tokenize", "_tokens", "apply-template", "render", "ping", "cancel")
+_CEILINGS = {MESSAGES.path: "max_tokens", RESPONSES.path: "max_output_tokens"}
 
 
 def json_call(path: str, document: dict[str, Any], launch: LaunchSpec) -> Call:
@@ -24,6 +25,7 @@ def json_call(path: str, document: dict[str, Any], launch: LaunchSpec) -> Call:
     return Call(
         path, payload_of(document), streams, streams, _prompts_at(path), choices_in(document), tuple(loose),
         blocks=None, needs_tool_call=needs_tool_call, model=launch.model_name,
+        has_ceiling=_CEILINGS.get(path) in document,
     )  # fmt: skip
 
 

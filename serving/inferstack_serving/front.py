@@ -10,29 +10,41 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inferstack_serving.control import Control
 from inferstack_serving.gateway import Gateway
+from inferstack_serving.keys import OWNERS, SCRAPER
 from inferstack_serving.metrics import Metrics
-from inferstack_serving.orders import CONFIGURATION_ROUTE, STATE_ROUTE
-from inferstack_serving.protocols import MESSAGES, Protocol, protocol_at
+from inferstack_serving.orders import CONFIGURATION_ROUTE, STATE_ROUTE, USAGE_ROUTE
+from inferstack_serving.protocols import protocol_at
 from inferstack_serving.refusal import Refusal
+from inferstack_serving.visit import visit_of
 
 OPEN_PATHS = ("/health", "/health/live")
-CALLER = "inferstack.caller"
 _HUNG_UP = 499
+_SHOWN_TO_PAGES = ("Retry-After", "X-Ignored-Fields")
 
 
 class Front:
     def __init__(self, app: ASGIApp, gateway: Gateway, metrics: Metrics, control: Control | None) -> None:
         self._app, self._gateway, self._metrics, self._control = app, gateway, metrics, control
-        self._for_browsers = CORSMiddleware(self._guarded, ["*"], ["*"], ["*"])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        launch = self._gateway.launch
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-        elif launch and launch.passthrough and launch.auth:
-            await self._for_browsers(scope, receive, send)
+        elif "origin" in Headers(scope=scope):
+            for_pages = CORSMiddleware(self._guarded, self._origins, ["*"], ["*"], expose_headers=_SHOWN_TO_PAGES)
+            await for_pages(scope, receive, send)
         else:
             await self._guarded(scope, receive, send)
+
+    @property
+    def _takes_keys(self) -> bool:
+        return self._gateway.launch is None or self._gateway.launch.auth
+
+    @property
+    def _origins(self) -> list[str]:
+        given = self._gateway.rules.cors_origins
+        origins = ["*"] if given is None else [origin.lower().rstrip("/") for origin in given]
+        # Without a key, any web page could make its visitor's browser call a loopback endpoint.
+        return origins if self._takes_keys else [origin for origin in origins if origin != "*"]
 
     async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status, first_byte = time.monotonic(), _HUNG_UP, 0.0
@@ -44,33 +56,49 @@ class Front:
             await send(message)
 
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-        protocol, headers = protocol_at(path), Headers(scope=scope)
+        headers, visit = Headers(scope=scope), visit_of(scope)
         try:
             if path in (STATE_ROUTE, CONFIGURATION_ROUTE) and self._control and self._control.is_open:
-                if not self._control.admits(protocol.key(headers)):
+                if not self._control.admits(_keys_in(headers)[0]):
                     raise Refusal(401, "This route takes the control key, and no client's.", "invalid_api_key")
             elif path not in OPEN_PATHS:
-                scope[CALLER] = self._caller(protocol, headers)
-                self._metrics.count_call(scope[CALLER])
+                visit.caller = self._caller(headers)
+                self._metrics.count_call(visit.caller)
+                self._check_rights(visit.caller, path)
             await self._app(scope, receive, noting)
         except Refusal as refusal:
-            await JSONResponse(protocol.error(refusal), refusal.status, refusal.headers)(scope, receive, noting)
+            await JSONResponse(protocol_at(path).error(refusal), refusal.status, refusal.headers)(
+                scope, receive, noting
+            )
         except ClientDisconnect:
             pass
         if path not in OPEN_PATHS:
             route = getattr(scope.get("endpoint"), "__name__", "none")
             self._metrics.record(route, status, first_byte, time.monotonic() - started)
+        if visit.caller and scope["method"] == "POST":
+            by_status = "ok" if status < 400 else "hung_up" if status == _HUNG_UP else "error"
+            self._metrics.count_request(visit.caller, visit.model, visit.outcome or by_status)
 
-    def _caller(self, protocol: Protocol, headers: Headers) -> str:
-        launch = self._gateway.launch
-        if launch and not launch.auth:
-            # Without a key, any web page could make its visitor's browser call a loopback endpoint.
-            if "origin" in headers:
-                raise Refusal(403, "An endpoint without a key takes no requests from web pages.")
+    def _caller(self, headers: Headers) -> str:
+        if not self._takes_keys:
+            if "origin" in headers and headers["origin"] not in self._origins:
+                raise Refusal(403, "An endpoint without a key takes requests only from pages named in corsOrigins.")
             return "anyone"
-        # A bare llama.cpp takes Anthropic's header on every route.
-        caller = self._gateway.keys.caller((MESSAGES if launch and launch.passthrough else protocol).key(headers))
-        if caller is None:
-            message = "Send the endpoint's key as `Authorization: Bearer KEY`. It is the stack's apiKey output."
-            raise Refusal(401, message, "invalid_api_key")
-        return caller
+        for key in filter(None, _keys_in(headers)):
+            if caller := self._gateway.keys.caller(key):
+                return caller
+        message = "Send your key as `Authorization: Bearer KEY`. It is the stack's apiKey output, or one of clientKeys."
+        raise Refusal(401, message, "invalid_api_key")
+
+    def _check_rights(self, caller: str, path: str) -> None:
+        if caller in OWNERS or not self._takes_keys or (caller, path) == (SCRAPER, "/metrics"):
+            return
+        if caller == SCRAPER or path in ("/metrics", USAGE_ROUTE):
+            raise Refusal(403, f"The key {caller} does not open this route. The stack's apiKey does.", "not_allowed")
+
+
+def _keys_in(headers: Headers) -> tuple[bytes, bytes]:
+    """OpenAI's, and Anthropic's."""
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    bearer = key if scheme.lower() == "bearer" else ""
+    return bearer.strip().encode("latin-1"), headers.get("x-api-key", "").strip().encode("latin-1")

@@ -1,15 +1,16 @@
 """The keys and the models behind the routes, changed together."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 import aiohttp
 
+from inferstack_serving.accounts import Account
 from inferstack_serving.admission import Admission
 from inferstack_serving.call import Call
 from inferstack_serving.keys import KeyRing, key_digests
 from inferstack_serving.launch import LaunchError, LaunchSpec
-from inferstack_serving.orders import Rules
+from inferstack_serving.orders import ClientLimits, Rules
 from inferstack_serving.registry import Registry
 
 
@@ -18,6 +19,18 @@ class Gateway:
         self.keys = KeyRing({})
         self.rules = Rules()
         self.registry = Registry()
+        self.accounts: dict[str, Account] = {}
+
+    def follow(self, rules: Rules) -> None:
+        self.rules = rules
+        for name, account in self.accounts.items():
+            account.limit(rules.limits.get(name, ClientLimits()))
+
+    def account(self, caller: str) -> Account:
+        if caller not in self.accounts:
+            self.accounts[caller] = Account(caller)
+            self.follow(self.rules)
+        return self.accounts[caller]
 
     @property
     def launch(self) -> LaunchSpec | None:
@@ -62,8 +75,8 @@ class Gateway:
     async def close(self) -> None:
         await self.registry.close()
 
-    def exchange(self, call: Call) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self.registry.find(call.model).exchange(call)
-
-    async def engine_metrics(self) -> bytes:
-        return await self.registry.find().engine_metrics() if self.launch else b""
+    @asynccontextmanager
+    async def exchange(self, call: Call) -> AsyncIterator[aiohttp.ClientResponse]:
+        runner = self.registry.find(call.model)
+        async with runner.turn(call), runner.sending(call) as reply:
+            yield reply

@@ -15,6 +15,7 @@ _FORBIDDEN = {
     "id_slot": "the gateway chooses the slot",
 }
 _MAY_HOLD_TOKENS = ("prompt", "input", "tokens", "token_ids", "allowed_token_ids", "content")
+_TEXTS = ("prompt", "content", "text", "input", "instructions", "system", "output", "query", "documents")
 _COUNTS = ("n", "n_cmpl")
 
 
@@ -47,7 +48,7 @@ def _check_volume(body: dict[str, Any], launch: LaunchSpec) -> None:
         name, node = nodes.pop()
         values += 1
         if isinstance(node, str):
-            if name in ("prompt", "content", "text") and not body.get("truncate_prompt_tokens"):
+            if name in _TEXTS and not body.get("truncate_prompt_tokens"):
                 _check_length(node, launch)
         elif isinstance(node, dict) and name not in SCHEMA_KEYS:
             nodes += node.items()

@@ -8,12 +8,18 @@ STOP_SEQUENCES = 16
 STOP_LENGTH = 256
 LOGIT_BIASES = 1024
 TOOLS = 128
+# Of one request for embeddings or a ranking. So many inputs go to the engine at a time.
+INPUTS = 2048
+INPUTS_A_TURN = 32
+BATCH_BYTES = 8 * 2**20
 # For requests that go to the engine as they came. Token ids and schemas are not counted as values.
 VALUES = 32_768
 CHOICES = 128
 NATIVE_PROBABILITIES = 100
 GRAMMAR_CHARACTERS = 64 * 1024
 MEDIA_BYTES = 25 * 2**20
+# The engine unpacks an image whole, however small its file.
+IMAGE_PIXELS = 64 * 10**6
 MEDIA_ADDRESSES = 16
 SECONDS_TO_FETCH = 20.0
 # The engine turns schemas into a grammar by recursion, through references and a pattern's groups too.

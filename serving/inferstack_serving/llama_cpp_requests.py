@@ -47,22 +47,24 @@ def adapt(body: dict[str, Any], launch: LaunchSpec) -> set[str]:
 
 
 def _require_tool(body: dict[str, Any]) -> None:
-    if isinstance(body.get("tool_choice"), dict):
+    """In the words of any protocol."""
+    if not demands_a_tool(body):
+        return
+    choice = body["tool_choice"]
+    if isinstance(choice, dict) and choice["type"] != "any":
         # The engine would ignore a named tool. Offering only that one has the meaning that the client wants.
-        name = body["tool_choice"]["function"]["name"]
-        body["tools"] = [tool for tool in body.get("tools", ()) if tool["function"]["name"] == name]
+        name = choice.get("function", choice).get("name")
+        body["tools"] = [tool for tool in body.get("tools", ()) if tool.get("function", tool)["name"] == name]
         if not body["tools"]:
             raise Refusal(400, f"tool_choice names {name}, which is not among the tools.", param="tool_choice")
-        body["tool_choice"] = "required"
-    if body.get("tool_choice") == "required":
-        if not body.get("tools"):
-            raise Refusal(400, "tool_choice requires a tool call, and there are no tools.", param="tool_choice")
-        # With both, the engine follows the format alone.
-        body.pop("response_format", None)
+        body["tool_choice"] = "required" if choice["type"] == "function" else {"type": "any"}
+    if not body.get("tools"):
+        raise Refusal(400, "tool_choice requires a tool call, and there are no tools.", param="tool_choice")
+    # With both, the engine follows the format alone.
+    body.pop("response_format", None)
 
 
 def demands_a_tool(body: dict[str, Any]) -> bool:
-    """In the words of any protocol."""
     choice = body.get("tool_choice")
     return choice.get("type") in ("any", "tool", "function") if isinstance(choice, dict) else choice == "required"
 

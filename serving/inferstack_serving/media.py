@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 
 from inferstack_serving import limits
+from inferstack_serving.pictures import check_picture
 from inferstack_serving.refusal import Refusal, too_many_values
 from inferstack_serving.schemas import SCHEMA_KEYS
 
@@ -20,9 +21,14 @@ _WAY_OUT = "Send it inline, as a data: URL"
 
 async def inline_media(body: dict[str, Any], may_fetch: bool) -> None:
     """Puts each address's content in its place. Raises `Refusal`."""
-    places = list(_addresses(body))
-    if not places:
-        return
+    media = list(_media(body))
+    if places := [(holder, key) for holder, key in media if _is_address(holder[key])]:
+        await _fetch(places, may_fetch)
+    for holder, key in media:
+        check_picture(holder[key])
+
+
+async def _fetch(places: list[tuple[dict[str, Any], str]], may_fetch: bool) -> None:
     if not may_fetch:
         raise Refusal(400, "Send media inline, as data: URLs. This server fetches none.", param="messages")
     if len(places) > limits.MEDIA_ADDRESSES:
@@ -40,7 +46,7 @@ async def inline_media(body: dict[str, Any], may_fetch: bool) -> None:
         raise Refusal(400, f"A media address could not be fetched ({cause}). {_WAY_OUT}.", param="messages") from None
 
 
-def _addresses(body: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+def _media(body: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     nodes: list[tuple[str, Any]] = [("", body)]
     seen = 0
     while nodes:
@@ -54,13 +60,13 @@ def _addresses(body: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
             keys = [key for key in _MEDIA if key != "source"]
             if name in _MEDIA and node.get("type") != "text":
                 keys += ("url", "data")
-            yield from ((node, key) for key in keys if _is_address(node.get(key)))
+            yield from ((node, key) for key in keys if isinstance(node.get(key), str))
             nodes += ((key, item) for key, item in node.items() if isinstance(item, dict | list))
 
 
-def _is_address(value: object) -> bool:
+def _is_address(value: str) -> bool:
     # Both engines open a file: URL only in a folder that the user has allowed. Bare base64 has no colon.
-    return isinstance(value, str) and ":" in value and not value.startswith(("data:", "file:"))
+    return ":" in value and not value.startswith(("data:", "file:"))
 
 
 async def _data_url(session: aiohttp.ClientSession, url: str, room: int) -> str:

@@ -8,26 +8,45 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchError, LaunchSpec
+from inferstack_serving.launch import LAUNCH_VARIABLE, Attachment, Download, LaunchError, LaunchSpec
 from inferstack_serving.seals import is_sound, seal_of
 
 
 async def with_model_on_disk(launch: LaunchSpec) -> LaunchSpec:
-    return launch if launch.model_path or not launch.download else await _fetched(launch)
+    launch = launch if launch.model_path or not launch.download else await _fetched(launch)
+    adapters = tuple([await _on_disk(adapter, launch) for adapter in launch.adapters])
+    return replace(launch, adapters=adapters, projector=launch.projector and await _on_disk(launch.projector, launch))
+
+
+async def _on_disk(attachment: Attachment, launch: LaunchSpec) -> Attachment:
+    if attachment.path or not attachment.download:
+        return attachment
+    file = Path((await _fetched(replace(launch, download=attachment.download))).model_path or "")
+    return replace(attachment, path=str(file.parent if launch.engine == "vllm" else file))
 
 
 async def checked_again(launch: LaunchSpec) -> LaunchSpec:
     """For a restart. A damaged download is fetched again."""
-    if not await has_damaged_model(launch, thorough=True):
-        return launch
-    if launch.download:
-        return await _fetched(launch)
-    raise LaunchError(f"{launch.model_path} is damaged. `pulumi up` makes it again.")
+    for path, download in _sources(launch):
+        if await _is_damaged(path, thorough=True):
+            if not download:
+                raise LaunchError(f"{path} is damaged. `pulumi up` makes it again.")
+            await _fetched(replace(launch, download=download))
+    return launch
 
 
-async def has_damaged_model(launch: LaunchSpec, thorough: bool = False) -> bool:
+async def has_damaged_model(launch: LaunchSpec) -> bool:
     """Only what was sealed is judged: a user's own file may change."""
-    sealed = [it for it in parts_of(Path(launch.model_path)) if seal_of(it)] if launch.model_path else []
+    return any([await _is_damaged(path, thorough=False) for path, _ in _sources(launch)])
+
+
+def _sources(launch: LaunchSpec) -> list[tuple[Path, Download | None]]:
+    attached = ((it.path, it.download) for it in (launch.projector, *launch.adapters) if it)
+    return [(Path(path), download) for path, download in ((launch.model_path, launch.download), *attached) if path]
+
+
+async def _is_damaged(path: Path, thorough: bool) -> bool:
+    sealed = [it for it in (path.iterdir() if path.is_dir() else parts_of(path)) if seal_of(it)]
     return not await asyncio.to_thread(lambda: all(is_sound(it, thorough) or not it.exists() for it in sealed))
 
 
@@ -40,7 +59,7 @@ def parts_of(model: Path) -> list[Path]:
 
 
 async def _fetched(launch: LaunchSpec) -> LaunchSpec:
-    environment = {**os.environ, LAUNCH_VARIABLE: launch.to_json()}
+    environment = {**os.environ, LAUNCH_VARIABLE: replace(launch, chat_template=None).to_json()}
     # In an engine's image, PYTHONPATH is the engine's.
     command = (sys.executable, *["-I"] * sys.flags.isolated, "-m", "inferstack_serving.weights")
     child = await asyncio.create_subprocess_exec(*command, env=environment, stdout=asyncio.subprocess.PIPE)

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from inferstack_serving.protocols import Protocol
 from inferstack_serving.refusal import Refusal
+from inferstack_serving.visit import visit_of
 
 EVENT_STREAM = "text/event-stream"
 JSON = "application/json"
@@ -23,7 +24,7 @@ class Outlet:
         self._clock = asyncio.get_running_loop().time
         self._spoke_at = self._clock()
         self._is_inside_a_body = False
-        self.has_started = False
+        self.has_started = self.has_failed = False
 
     async def start(self, content_type: str, status: int = 200, length: int | None = None) -> None:
         """Does nothing once filler has gone out."""
@@ -104,13 +105,17 @@ class UntilHangUp(Response):
             for task in (work, *others):
                 task.cancel()
             await asyncio.wait([work])
+        visit = visit_of(scope)
         if work.cancelled():
+            visit.outcome = "hung_up"
             return
         try:
             work.result()
         except Refusal as refusal:
             if not outlet.has_started:
                 raise
+            visit.outcome = "error"
             await outlet.fail(refusal, self._protocol)
         else:
+            visit.outcome = "error" if outlet.has_failed else None
             await outlet.end()

@@ -1,10 +1,11 @@
-"""What differs between the protocols that clients speak: path, key header, end of stream, usage and errors."""
+"""What differs between the protocols that clients speak: path, task, end of stream, usage and errors."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from inferstack_serving.launch import Task
 from inferstack_serving.refusal import Refusal
 
 CHAT = "/v1/chat/completions"
@@ -24,12 +25,10 @@ class Protocol:
     # As the metrics call its route.
     name: str
     path: str
+    # None where the engine decides.
+    task: Task | None = "chat"
     # How the last event of a whole stream starts.
     last_events: ClassVar[tuple[bytes, ...]] = (DONE, b'data: {"error"')
-
-    def key(self, headers: Mapping[str, str]) -> bytes:
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        return key.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
 
     def tokens(self, document: Mapping[str, Any]) -> Tokens:
         """As far as this reply or event reports them."""
@@ -67,20 +66,24 @@ class _Messages(Protocol):
 
     last_events = (*Protocol.last_events, b"event: message_stop", b"event: error")
 
-    def key(self, headers: Mapping[str, str]) -> bytes:
-        return super().key(headers) or headers.get("x-api-key", "").strip().encode("latin-1")
-
     def tokens(self, document: Mapping[str, Any]) -> Tokens:
         usage = document.get("message", document).get("usage") or {}
         prompt = sum(usage.get(name) or 0 for name in ("input_tokens", "cache_read_input_tokens"))
         return Tokens(prompt, usage.get("output_tokens") or 0)
 
     def error(self, refusal: Refusal) -> dict[str, Any]:
-        kind = {"server_error": "api_error"}.get(refusal.kind, refusal.kind)
-        return {"type": "error", "error": {"type": kind, "message": refusal.message}}
+        kind = {413: "request_too_large"}.get(refusal.status, refusal.kind.replace("server_", "api_"))
+        # Its clients shorten a conversation on these words.
+        start = "prompt is too long: " if refusal.code == "context_length_exceeded" else ""
+        return {"type": "error", "error": {"type": kind, "message": start + refusal.message}}
 
     def error_event(self, refusal: Refusal) -> bytes:
         return b"event: error\n" + super().error_event(refusal)
+
+
+class _Cohere(Protocol):
+    def error(self, refusal: Refusal) -> dict[str, Any]:
+        return {"message": refusal.message, **refusal.for_openai()}
 
 
 class _KServe(Protocol):
@@ -98,9 +101,15 @@ RESPONSES = _Responses("responses", "/v1/responses")
 MESSAGES = _Messages("messages", "/v1/messages")
 TOKEN_COUNT = _Messages("count_tokens", "/v1/messages/count_tokens")
 PREDICT = _KServe("predict", "/v1/models/{name}:predict")
-ENGINES_OWN = _EnginesOwn("engine", "/{path:path}")
-_BY_PATH = {it.path: it for it in (*OPENAI.values(), RESPONSES, MESSAGES, TOKEN_COUNT)}
+ENGINES_OWN = _EnginesOwn("engine", "/{path:path}", None)
+EMBEDDINGS = Protocol("embeddings", "/v1/embeddings", "embed")
+RERANK = _Cohere("rerank", "/v1/rerank", "rerank")
+BY_PATH = {
+    **{it.path: it for it in (*OPENAI.values(), RESPONSES, MESSAGES, TOKEN_COUNT, EMBEDDINGS, RERANK)},
+    # Where Cohere's newer client and LiteLLM ask.
+    **dict.fromkeys(("/v2/rerank", "/rerank"), RERANK),
+}
 
 
 def protocol_at(path: str) -> Protocol:
-    return PREDICT if path.endswith(":predict") else _BY_PATH.get(path, ENGINES_OWN)
+    return PREDICT if path.endswith(":predict") else BY_PATH.get(path, ENGINES_OWN)

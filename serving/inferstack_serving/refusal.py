@@ -8,15 +8,18 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, code: str | None = None, param: str | None = None, retry_seconds: int = 2
+    ) -> None:
         super().__init__(message)
         self.status, self.message, self.code, self.param = status, message, code, param
+        self._retry_seconds = retry_seconds
 
     @property
     def headers(self) -> dict[str, str]:
         if self.status == 401:
             return {"WWW-Authenticate": "Bearer"}
-        return {"Retry-After": "2"} if self.status in (429, 503) else {}
+        return {"Retry-After": str(self._retry_seconds)} if self.status in (429, 503) else {}
 
     @property
     def kind(self) -> str:
@@ -33,15 +36,21 @@ def engine_stopped() -> Refusal:
     return Refusal(503, "The engine stopped before it finished. It is being restarted; try again.", "engine_stopped")
 
 
-def context_exceeded(context: int, detail: str = "") -> Refusal:
+def context_exceeded(context: int, detail: str = "", param: str = "messages") -> Refusal:
     """Clients tell this error by OpenAI's words and code, and then shorten the conversation or change the model."""
     message = f"This model's maximum context length is {context} tokens, and the request needs more. Shorten it."
-    return Refusal(400, f"{message} {detail}".strip(), "context_length_exceeded", "messages")
+    return Refusal(400, f"{message} {detail}".strip(), "context_length_exceeded", param)
 
 
 def no_such_model(name: object, served: list[str]) -> Refusal:
     message = f"The model {str(name)[:80]!r} does not exist. This endpoint serves {', '.join(map(repr, served))}."
     return Refusal(404, message, "model_not_found", "model")
+
+
+def wrong_task(name: str | None, task: str, wanted: str, able: list[str]) -> Refusal:
+    cause = f"The model {name!r} is for the task {task}, and this route is" if name else "This route is"
+    way_out = f"Use {', '.join(map(repr, able))}" if able else "This endpoint has no such model"
+    return Refusal(400, f"{cause} for the task {wanted}. {way_out}.", "wrong_task", "model")
 
 
 def no_such_route() -> Refusal:

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-import os
-import sys
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
+from contextlib import AsyncExitStack, nullcontext
 
 from inferstack_serving.engine import Engine
 from inferstack_serving.engine_kinds import kind_of
-from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchError, LaunchSpec
-from inferstack_serving.refusal import Refusal, no_such_model
+from inferstack_serving.launch import LaunchError, LaunchSpec, Task
+from inferstack_serving.model_check import with_model_on_disk
+from inferstack_serving.refusal import Refusal, no_such_model, wrong_task
+from inferstack_serving.room import Room
 from inferstack_serving.runner import Runner
 
 log = logging.getLogger("gateway")
@@ -22,36 +22,46 @@ class Registry:
         self.has_served = False
         self._runners: dict[str, Runner] = {}
         self._leaving: dict[asyncio.Task[None], Runner] = {}
+        self._room = Room(lambda: (*self._runners.values(), *self._leaving.values()))
 
     @property
     def runners(self) -> list[Runner]:
         return list(self._runners.values())
 
-    def find(self, name: object = None) -> Runner:
-        """The first one for a request that names none. Raises `Refusal`."""
+    def find(self, name: object = None, task: Task | None = None) -> Runner:
+        """For a request that names none, the first one that does `task`. Raises `Refusal`."""
         if not self._runners:
             raise Refusal(503, "The server is starting. Try again shortly.", "model_loading")
-        for runner in self._runners.values():
-            if name in (None, "", runner.launch.model_name, *runner.abilities.other_names):
-                return runner
-        first, *others = self._runners.values()
-        if kind_of(first.launch).takes_any_name(first.launch) and not others:
-            return first
-        raise no_such_model(name, list(self._runners))
+        runners = self.runners
+        able = [it for it in runners if kind_of(it.launch).does(it.launch, task)]
+        named = next((it for it in runners if name in it.names), None)
+        takes_any = len(runners) == 1 and kind_of(runners[0].launch).takes_any_name(runners[0].launch)
+        if not named and name not in (None, "") and not takes_any:
+            raise no_such_model(name, [known for it in runners for known in it.names])
+        if (runner := named or (able or runners)[0]) not in able:
+            others = [it.launch.model_name for it in able]
+            raise wrong_task(str(name) if named else None, runner.launch.task, str(task), others)
+        return runner
 
     async def apply(self, launches: Sequence[LaunchSpec], make_room: bool) -> None:
         """On `LaunchError` what served before serves again. With `make_room` the old engines end first."""
+        name, uses = Counter(name for launch in launches for name in launch.names).most_common(1)[0]
+        if uses > 1:
+            raise LaunchError(f"Two models have the same name, {name}. Give each its own.")
         wanted = {launch.model_name: launch for launch in launches}
-        if len(wanted) < len(launches):
-            raise LaunchError("Two models have the same name. Give each its own.")
-        runners = {name: self._runners.get(name) or Runner(launch) for name, launch in wanted.items()}
+        runners = {name: self._runners.get(name) or Runner(launch, self._room) for name, launch in wanted.items()}
         if not self.has_served:
             self._runners = runners
-        changed = {name: await _with_model_on_disk(it) for name, it in wanted.items() if not runners[name].runs(it)}
-        giving_way = [it for name, it in self._runners.items() if name in changed or name not in wanted]
-        engines = await _started(changed, giving_way if make_room and changed else ())
-        for name, runner in runners.items():
-            runner.adopt(wanted[name], engines.get(name))
+        changed = {name: await with_model_on_disk(it) for name, it in wanted.items() if not runners[name].runs(it)}
+        resident = {name: it for name, it in changed.items() if not it.on_demand}
+        giving_way = [
+            it for name, it in self._runners.items() if name in changed or name not in wanted or it.launch.on_demand
+        ]
+        self._room.is_shared = len(wanted) > 1
+        async with self._room.moving_in if make_room else nullcontext():
+            engines = await self._started(resident, giving_way if make_room and resident else ())
+            for name, runner in runners.items():
+                runner.adopt(wanted[name], changed.get(name), engines.get(name))
         for name in self._runners.keys() - runners.keys():
             task = asyncio.create_task(self._runners[name].retire())
             self._leaving[task] = self._runners[name]
@@ -64,33 +74,18 @@ class Registry:
             task.cancel()
         await asyncio.gather(*(runner.close() for runner in everyone))
 
-
-async def _started(launches: dict[str, LaunchSpec], giving_way: Sequence[Runner]) -> dict[str, Engine]:
-    engines = {}
-    async with AsyncExitStack() as undo:
-        for runner in giving_way:
-            undo.callback(runner.resume)
-            await runner.suspend()
-        for name, launch in launches.items():
-            engines[name] = await Engine.start(launch)
-            undo.push_async_callback(engines[name].stop)
-            log.info("%s has answered", name)
-        undo.pop_all()
-    return engines
-
-
-async def _with_model_on_disk(launch: LaunchSpec) -> LaunchSpec:
-    if launch.model_path or not launch.download:
-        return launch
-    environment = {**os.environ, LAUNCH_VARIABLE: launch.to_json()}
-    # In an engine's image, PYTHONPATH is the engine's.
-    command = (sys.executable, *["-I"] * sys.flags.isolated, "-m", "inferstack_serving.weights")
-    child = await asyncio.create_subprocess_exec(*command, env=environment, stdout=asyncio.subprocess.PIPE)
-    try:
-        answer = (await child.communicate())[0].decode().strip()
-    finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-    if child.returncode:
-        raise LaunchError(answer or f"The download ended with status {child.returncode}.")
-    return replace(launch, model_path=answer)
+    async def _started(self, launches: dict[str, LaunchSpec], giving_way: Sequence[Runner]) -> dict[str, Engine]:
+        engines = {}
+        async with AsyncExitStack() as undo:
+            for runner in giving_way:
+                undo.callback(runner.resume)
+                await (runner.give_way() if runner.launch.on_demand else runner.suspend())
+            for name, launch in launches.items():
+                try:
+                    engines[name] = await self._room.start(launch)
+                except LaunchError as error:
+                    raise LaunchError(f"{name}: {error}" if self._room.is_shared else str(error)) from None
+                undo.push_async_callback(engines[name].stop)
+                log.info("%s has answered", name)
+            undo.pop_all()
+        return engines

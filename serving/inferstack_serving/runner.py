@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import aiohttp
@@ -15,52 +16,97 @@ from inferstack_serving.call import Call
 from inferstack_serving.engine import Engine
 from inferstack_serving.engine_kinds import Abilities
 from inferstack_serving.launch import MACHINE_VARIABLE, LaunchError, LaunchSpec, gave_up
+from inferstack_serving.model_check import checked_again
 from inferstack_serving.refusal import Refusal, engine_stopped
+from inferstack_serving.room import Room
 
 log = logging.getLogger("gateway")
 
 _NO_TOOLS = (
     "tool_choice requires a tool call, and this model's chat template has no tools. "
-    "Serve a model that has, or give one with --chat-template-file in engineArgs."
+    "Serve a model that has, or give one in chatTemplate."
 )
 _SECONDS_TO_AWAIT_RESTART = 15
 _LONGEST_PAUSE = 30
 _RESTARTS_BEFORE_TELLING = 3
 # These bear on the gateway alone.
-_NOT_OF_THE_ENGINE = ("auth", "start_timeout_seconds", "passthrough", "silence_seconds", "linger_seconds")
+_NOT_OF_THE_ENGINE = (
+    "auth", "start_timeout_seconds", "passthrough", "silence_seconds", "linger_seconds", "aliases", "images",
+    "normalize", "needed_bytes", "room_bytes",
+)  # fmt: skip
+
+
+@dataclass
+class _Stay:
+    """One loading of an on-demand model, and the requests that it must answer before it gives way."""
+
+    loading: asyncio.Task[str | None]
+    users: int = 0
+    # While it is busy it serves for as long as it took to load. Else two busy models would do little but load.
+    until: float = 0
 
 
 class Runner:
-    def __init__(self, launch: LaunchSpec) -> None:
+    def __init__(self, launch: LaunchSpec, room: Room) -> None:
         self.launch = launch
         self.admission = Admission()
         self.abilities = Abilities()
         self.restarts = 0
+        # Tokens a second of the last reply.
+        self.pace = 0.0
+        self._room = room
         self._engine: Engine | None = None
-        # With the model's path. None until an engine has answered.
+        # With the files' paths. None until an engine has answered, or an on-demand model is on disk.
         self._proven: LaunchSpec | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._retiring: set[asyncio.Task[None]] = set()
+        self._stay: _Stay | None = None
+        self._loadings: set[asyncio.Task[str | None]] = set()
+        self._used_at = 0.0
+
+    @property
+    def loaded(self) -> bool:
+        return self._engine is not None and self._engine.alive
 
     @property
     def ready(self) -> bool:
-        return self._engine is not None and self._engine.alive
+        return self.loaded or (self.launch.on_demand and self._proven is not None and not self._keeper)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.launch.names, *self.abilities.other_names)))
+
+    @property
+    def takes_images(self) -> bool:
+        return self.launch.images or self.launch.projector is not None or self.abilities.sees_images
+
+    @property
+    def holds_memory(self) -> bool:
+        return bool(self._keeper or self._retiring)
+
+    @property
+    def claim(self) -> tuple[bool, float]:
+        return bool(self._stay and self._stay.users), self._used_at
 
     def runs(self, launch: LaunchSpec) -> bool:
         return self.ready and replace(self.launch, **{it: getattr(launch, it) for it in _NOT_OF_THE_ENGINE}) == launch
 
     def state(self) -> dict[str, Any]:
-        load = {"busy": self.admission.busy, "waiting": self.admission.waiting}
+        load = {"loaded": self.loaded, "busy": self.admission.busy, "waiting": self.admission.waiting}
         return {"name": self.launch.model_name, "ready": self.ready, "restarts": self.restarts, **load}
 
-    def adopt(self, launch: LaunchSpec, engine: Engine | None) -> None:
-        """With a proven `engine`, new requests go to it, and the old one ends after its last."""
+    def note_pace(self, tokens: int, seconds: float) -> None:
+        if tokens and seconds:
+            self.pace = tokens / seconds
+
+    def adopt(self, launch: LaunchSpec, on_disk: LaunchSpec | None, engine: Engine | None) -> None:
+        """With `on_disk`, new requests go to `engine`, or load their own. The old one ends after its last."""
         self.launch = launch
         self.admission.resize(launch.concurrency)
-        if engine:
+        if on_disk:
             self._let_go()
-            self._engine, self._proven, self.abilities = engine, engine.launch, engine.abilities
-            self.resume()
+            self._proven, self._stay = on_disk, None
+            self._keep(engine)
 
     async def suspend(self) -> None:
         """Returns when the engine's memory is free."""
@@ -68,9 +114,21 @@ class Runner:
         if self._retiring:
             await asyncio.wait(self._retiring)
 
+    async def give_way(self) -> None:
+        """Requests that come meanwhile wait for the next loading."""
+        if (stay := self._stay) and stay.loading.done():
+            while stay.users and time.monotonic() < stay.until:
+                await asyncio.sleep(0.02)
+            self._stay = None
+            while stay.users:
+                await asyncio.sleep(0.02)
+        if self.launch.on_demand:
+            log.info("%s is unloaded to make room", self.launch.model_name)
+            await self.suspend()
+
     def resume(self) -> None:
-        if self._proven and not self._keeper:
-            self._keeper = asyncio.create_task(self._keep_running(self._proven))
+        if not self.launch.on_demand:
+            self._keep_running_from_now()
 
     async def retire(self) -> None:
         """Answers what is queued, and ends."""
@@ -84,23 +142,32 @@ class Runner:
         self._let_go()
         # A task that is cancelled before its first step would skip its cleanup.
         await asyncio.sleep(0)
-        for task in self._retiring:
+        tasks = (*self._retiring, *self._loadings)
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._retiring, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     @asynccontextmanager
-    async def exchange(self, call: Call) -> AsyncIterator[aiohttp.ClientResponse]:
-        """The engine's answer to `call`, whatever its status. Leaving the context frees the slots."""
-        async with self.admission.slots(call.choices, len(call.payload)) if call.choices else nullcontext():
-            engine, slot, reply = await self._send(call)
-            try:
-                yield reply
-            finally:
-                reply.close()
-                engine.slots.release(slot)
+    async def turn(self, call: Call, caller: str = "") -> AsyncIterator[None]:
+        """Within it, `call` has its slots and the model is loaded."""
+        async with (
+            self.admission.slots(call.choices, len(call.payload), caller) if call.choices else nullcontext(),
+            self._staying() if self.launch.on_demand and self._proven else nullcontext(),
+        ):
+            yield
+
+    @asynccontextmanager
+    async def sending(self, call: Call) -> AsyncIterator[aiohttp.ClientResponse]:
+        """The engine's answer to `call`, whatever its status."""
+        engine, slot, reply = await self._send(call)
+        try:
+            yield reply
+        finally:
+            reply.close()
+            engine.slots.release(slot)
 
     async def engine_metrics(self) -> bytes:
-        if self._engine and self.ready:
+        if self._engine and self.loaded:
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with asyncio.timeout(3), self._engine.client.get("/metrics") as reply:
                     return await reply.read() if reply.status == 200 else b""
@@ -115,13 +182,8 @@ class Runner:
                 if call.needs_tool_call and not engine.abilities.calls_tools:
                     raise Refusal(400, _NO_TOOLS, "unsupported_parameter", "tool_choice")
                 slot = engine.slots.take(call.blocks, call.choices)
-                payload = call.payload if slot is None else b'{"id_slot": %d, %b' % (slot, call.payload[1:])
                 try:
-                    headers = {"Content-Type": call.content_type}
-                    request = engine.client.request(
-                        call.method, call.path, params=call.query, data=payload, headers=headers, allow_redirects=False
-                    )
-                    return engine, slot, await request
+                    return engine, slot, await engine.request(call, slot)
                 except BaseException as error:
                     engine.slots.release(slot)
                     if not isinstance(error, aiohttp.ClientError):
@@ -131,6 +193,55 @@ class Runner:
                         raise engine_stopped() from None
             await asyncio.sleep(0.05)
         raise Refusal(503, "The model is loading. Try again shortly.", "model_loading")
+
+    @asynccontextmanager
+    async def _staying(self) -> AsyncIterator[None]:
+        if self._stay is None:
+            self._stay = _Stay(asyncio.create_task(self._load()))
+            self._loadings.add(self._stay.loading)
+            self._stay.loading.add_done_callback(self._loadings.discard)
+        stay = self._stay
+        stay.users += 1
+        try:
+            if cause := await asyncio.shield(stay.loading):
+                message = f"The model {self.launch.model_name!r} cannot be loaded. {cause} `inferstack logs` has more."
+                raise Refusal(502, message, "model_failed")
+            yield
+        finally:
+            stay.users -= 1
+            self._used_at = time.monotonic()
+
+    async def _load(self) -> str | None:
+        """Returns why it failed. The next request then tries again."""
+        async with self._room.moving_in:
+            while (launch := self._proven) and not self._keeper:
+                await self.suspend()
+                await self._room.clear_for(self.launch)
+                started = time.monotonic()
+                try:
+                    engine = await self._room.start(await checked_again(launch))
+                except (LaunchError, OSError) as error:
+                    log.error("%s cannot be loaded. %s", launch.model_name, error)
+                    self._stay = None
+                    return str(error).partition(" Its last lines:")[0]
+                # A new configuration may have come meanwhile.
+                if launch is self._proven:
+                    log.info("%s has answered", launch.model_name)
+                    self._keep(engine)
+                    if self._stay:
+                        self._stay.until = 2 * time.monotonic() - started
+                else:
+                    await engine.stop()
+        return None
+
+    def _keep(self, engine: Engine | None) -> None:
+        self._engine, self.abilities = engine, engine.abilities if engine else Abilities()
+        if engine:
+            self._keep_running_from_now()
+
+    def _keep_running_from_now(self) -> None:
+        if self._proven and not self._keeper:
+            self._keeper = asyncio.create_task(self._keep_running(self._proven))
 
     def _let_go(self) -> None:
         engine, keeper, self._engine, self._keeper = self._engine, self._keeper, None, None
@@ -144,12 +255,12 @@ class Runner:
         failures = 0
         while True:
             if engine := self._engine:
-                log.error("The engine %s; restarting it", await engine.failure())
+                log.error("The engine %s; restarting it for %s", await engine.failure(), launch.model_name)
                 self._engine = None
                 self.restarts += 1
                 await asyncio.shield(engine.stop())
             try:
-                self._engine = await Engine.start(launch)
+                self._engine = await self._room.start(await checked_again(launch))
                 failures = 0
             except (LaunchError, OSError) as error:
                 log.error("%s", error)

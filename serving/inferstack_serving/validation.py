@@ -3,14 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from inferstack_serving import limits, llama_cpp_requests, vllm_requests
-from inferstack_serving.bodies import Chat, Completion, Generation, Prediction
+from inferstack_serving import (
+    forwarding,
+    limits,
+    llama_cpp_messages,
+    llama_cpp_requests,
+    llama_cpp_responses,
+    vllm_requests,
+)
+from inferstack_serving.bodies import Body, Chat, Completion, Messages, Prediction, Responses
 from inferstack_serving.call import Call, payload_of
 from inferstack_serving.documents import body_of, decoded, typed
 from inferstack_serving.engine_kinds import Abilities, kind_of
 from inferstack_serving.guards import guard
 from inferstack_serving.launch import LaunchSpec
-from inferstack_serving.protocols import CHAT, COMPLETIONS
+from inferstack_serving.protocols import CHAT, COMPLETIONS, MESSAGES, RESPONSES, TOKEN_COUNT
 from inferstack_serving.refusal import Refusal, context_exceeded, no_such_model
 from inferstack_serving.schemas import check_schemas
 from inferstack_serving.slots import prompt_blocks
@@ -27,8 +34,15 @@ _DEMANDS = {
         "Use response_format with a JSON schema",
     ),
     **dict.fromkeys(("suffix", "best_of", "echo", "prompt_logprobs", "audio", "web_search_options"), "Leave it out"),
+    **dict.fromkeys(("previous_response_id", "conversation"), "Nothing is stored: send the whole conversation"),
+    **dict.fromkeys(("background", "mcp_servers"), "Leave it out"),
+    "output_format": "Require a tool",
 }  # fmt: skip
 _HARMLESS = (("best_of", 1), ("function_call", "none"))
+_BODIES: dict[str, type[Body]] = {
+    CHAT: Chat, COMPLETIONS: Completion, RESPONSES.path: Responses, MESSAGES.path: Messages, TOKEN_COUNT.path: Messages,
+}  # fmt: skip
+_TEXTS = ("system", "instructions", "input", "content", "text", "thinking", "arguments", "output")
 
 
 def openai_call(path: str, raw: bytes, launch: LaunchSpec) -> Call:
@@ -37,10 +51,11 @@ def openai_call(path: str, raw: bytes, launch: LaunchSpec) -> Call:
     return completion_call(path, document, launch, Abilities())
 
 
-def prediction_calls(raw: bytes, launch: LaunchSpec) -> list[Call]:
+def prediction_calls(raw: bytes, launch: LaunchSpec, model: str | None = None) -> list[Call]:
     """KServe's v1 request: each instance's prompt is one user message."""
     chats = (
         {
+            "model": model,
             "messages": [{"role": "user", "content": instance.prompt}],
             "max_tokens": instance.max_tokens or min(_PREDICTION_TOKENS, launch.context),
             "temperature": instance.temperature,
@@ -58,6 +73,8 @@ def require_model(name: object, launch: LaunchSpec) -> None:
 def completion_call(path: str, document: dict[str, Any], launch: LaunchSpec, abilities: Abilities) -> Call:
     if launch.engine == "llama.cpp":
         return _for_llama_cpp(path, document, launch)
+    if path not in (CHAT, COMPLETIONS):
+        return forwarding.json_call(path, document, launch)
     unread = [key for key in document if key not in abilities.fields.get(path, document)]
     _refuse_demands(document, unread)
     return vllm_requests.call_for(path, document, launch, unread)
@@ -65,27 +82,35 @@ def completion_call(path: str, document: dict[str, Any], launch: LaunchSpec, abi
 
 def _for_llama_cpp(path: str, document: dict[str, Any], launch: LaunchSpec) -> Call:
     own = {}
-    if launch.passthrough:
+    if launch.passthrough and _BODIES[path] is not Messages:
         own = {key: value for key, value in document.items() if key in llama_cpp_requests.OWN_FIELDS}
         guard(own, launch)
         # The engine's own way to say "no limit".
         if document.get("max_tokens") == -1:
             del document["max_tokens"]
-    request: Generation = typed(Chat, document) if path == CHAT else typed(Completion, document)
+    request = typed(_BODIES[path], document)
     dropped = [key for key in document if key not in type(request).model_fields and key not in own]
     _refuse_demands(document, dropped)
-    body = request.model_dump(by_alias=True, exclude_none=True) | own | {"model": launch.model_name}
+    body: dict[str, Any] = request.model_dump(by_alias=True, exclude_none=True) | own | {"model": launch.model_name}
     if "max_completion_tokens" in body:
         body["max_tokens"] = body.pop("max_completion_tokens")
-    if not request.stream:
+    if not (streams := bool(body.get("stream"))):
         body.pop("stream_options", None)
-    prompts = _prompts(body)
+    if path in (CHAT, COMPLETIONS):
+        prompts = _prompts(body)
+    else:
+        dropped += (llama_cpp_responses if path == RESPONSES.path else llama_cpp_messages).adapt(body)
+        prompts = ["".join(_all_texts(body))]
     _check_sizes(body, prompts, launch)
     check_schemas(body)
     ignored = (*dropped, *llama_cpp_requests.ignored_names(llama_cpp_requests.adapt(body, launch)))
+    if path == TOKEN_COUNT.path:
+        return Call(path, payload_of(body | {"stream": False}), False, False, 0, ignored=ignored, blocks=None)
+    # On Anthropic's route the engine reads no choice of a slot.
+    blocks = None if path == MESSAGES.path else prompt_blocks(prompts[0])
     return Call(
-        path, payload_of(body), bool(request.stream), bool(body.get("stream")), len(prompts), request.n or 1, ignored,
-        prompt_blocks(prompts[0]), llama_cpp_requests.demands_a_tool(body), launch.model_name,
+        path, payload_of(body), streams, bool(body.get("stream")), len(prompts), body.get("n", 1), ignored,
+        blocks, llama_cpp_requests.demands_a_tool(body), launch.model_name, context=launch.context,
     )  # fmt: skip
 
 
@@ -112,6 +137,15 @@ def _texts(message: dict[str, Any]) -> Iterator[str]:
         call["function"]["arguments"] = call["function"]["arguments"] or "{}"
         decoded(call["function"]["arguments"], "A tool call's `arguments`")
         yield call["function"]["arguments"]
+
+
+def _all_texts(node: dict[str, Any] | list[Any]) -> Iterator[str]:
+    if isinstance(node, dict):
+        yield from (text for name in _TEXTS if isinstance(text := node.get(name), str))
+        node = [node.get(name) for name in (*_TEXTS, "messages")]
+    for child in node:
+        if isinstance(child, dict | list):
+            yield from _all_texts(child)
 
 
 def _check_sizes(body: dict[str, Any], prompts: list[Any], launch: LaunchSpec) -> None:

@@ -1,3 +1,4 @@
+import ast
 import base64
 import io
 import re
@@ -25,6 +26,22 @@ def test_the_source_holds_nothing_of_this_machine():
     packed = base64.b64decode(gateway_variables("/x", MirrorSettings())[SOURCE_VARIABLE])
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         assert {(it.mtime, it.uid, it.uname, it.mode) for it in archive} == {(0, 0, "", 0o644)}
+
+
+def test_the_source_is_the_same_code_on_the_same_lines_and_leaves_room_in_a_pod():
+    def code(source):
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""
+        return ast.dump(tree), [node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+
+    variables = gateway_variables("/x", MirrorSettings())
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(variables[SOURCE_VARIABLE]))) as archive:
+        for member in archive:
+            assert code(archive.extractfile(member).read()) == code((ROOT / "serving" / member.name).read_text())
+    # RunPod takes 102,400 bytes, and the launches need their share.
+    assert sum(map(len, variables.values())) < 80_000
 
 
 def test_the_state_holds_the_gateway_once_however_many_fallbacks_there_are():

@@ -46,3 +46,18 @@ def test_the_queue_is_bounded_in_bytes_too():
         assert (refused.value.status, [task.done() for task in tasks]) == (429, [False] * 3)
 
     asyncio.run(scenario())
+
+
+def test_callers_take_turns_whatever_the_order_of_their_requests():
+    async def scenario():
+        admission, order = Admission(), []
+
+        async def ask(caller):
+            async with admission.slots(1, 0, caller):
+                order.append(caller)
+                await asyncio.sleep(0)
+
+        await asyncio.gather(*map(ask, "aaaabbc"))
+        assert "".join(order) == "abcabaa"
+
+    asyncio.run(scenario())

@@ -19,7 +19,7 @@ from inferstack_serving.orders import (
     STATE_ROUTE,
     access_text,
 )
-from tests.support.gateway import KEY, events_of, eventually, launch_for, running_gateway
+from tests.support.gateway import HELLO, KEY, events_of, eventually, launch_for, running_gateway
 from tests.support.imitated_channel import ImitatedChannel
 
 CONTROL, NEW_KEY = "control-key-of-the-tests", "new-key-of-the-tests"
@@ -64,8 +64,10 @@ def test_keys_change_under_a_running_stream_and_name_their_callers(launch, tmp_p
         gateway.channel.give_keys({"batch": NEW_KEY})
         assert (events_of(stream)[-1], gateway.engine(), admitted(gateway)) == ("[DONE]", engine, [NEW_KEY])
 
-        gateway.headers = {"Authorization": f"Bearer {NEW_KEY}"}
-        usage = gateway.chat().json()["usage"]
+        usage = ask(gateway, "POST", "/v1/chat/completions", NEW_KEY, {"messages": HELLO, "max_tokens": 8}).json()[
+            "usage"
+        ]
+        gateway.channel.give_keys({"apiKey": KEY})
         counted = {
             (caller, kind): gateway.metric(f'inferstack_tokens_total{{caller="{caller}",kind="{kind}",model="tiny"}}')
             for caller in ("apiKey", "batch")

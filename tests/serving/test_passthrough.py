@@ -35,7 +35,7 @@ def test_the_engines_own_routes_answer(gateway):
     assert "Paris" in gateway.post(native, "/completion").json()["content"]
     assert json.loads(events_of(gateway.post({**native, "stream": True}, "/completion"))[-1])["stop"]
     assert gateway.post(MESSAGE, "/chat/completions").json()["choices"]
-    assert gateway.post({"input": "x"}, "/v1/embeddings").status_code == 501
+    assert gateway.post({"input": "x"}, "/v1/embeddings").json()["error"]["code"] == "wrong_task"
 
 
 def test_its_own_fields_and_any_models_name_reach_it(gateway):

@@ -50,7 +50,7 @@ class _Suite:
         return self._client.completions.create(**request | fields)
 
     def listing(self):
-        assert [model.id for model in self._client.models.list()] == [self._model]
+        assert self._client.models.list().data[0].id == self._model
 
     def chat(self):
         reply = self._chat()

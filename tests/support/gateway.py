@@ -19,7 +19,7 @@ from inferstack.engines.run import sole_run
 from inferstack.models.facts import ModelFacts
 from inferstack.plan import Plan
 from inferstack.settings.parsing import parse_settings
-from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec
+from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec, launches_json
 from tests.support.ports import free_port
 
 KEY = "key-of-the-gateway-tests"
@@ -45,12 +45,12 @@ def launch_for(server, model, context=4096, concurrency=4, **settings):
 
 
 class RunningGateway:
-    def __init__(self, launch, log, environment=None, command=None):
+    def __init__(self, launch, log, environment=None, command=None, others=()):
         self.launch, self.log = launch, log
         self.url = f"http://127.0.0.1:{launch.port}"
         self.headers = {"Authorization": f"Bearer {KEY}"}
         self.openai = OpenAI(base_url=f"{self.url}/v1", api_key=KEY, max_retries=0)
-        variables = {LAUNCH_VARIABLE: launch.to_json(), API_KEY_VARIABLE: KEY, **(environment or {})}
+        variables = {LAUNCH_VARIABLE: launches_json([launch, *others]), API_KEY_VARIABLE: KEY, **(environment or {})}
         with log.open("wb") as output:
             self.process = subprocess.Popen(
                 command or [sys.executable, "-m", "inferstack_serving"],
@@ -80,17 +80,19 @@ class RunningGateway:
         found = re.search(rf"^{re.escape(name)} (\S+)$", self.get("/metrics").text, re.MULTILINE)
         return float(found[1]) if found else None
 
-    def engine(self):
-        children = psutil.Process(self.process.pid).children()
-        return next(child for child in children if "llama-server" in child.name())
+    def engines(self):
+        return [child for child in psutil.Process(self.process.pid).children() if "llama-server" in child.name()]
+
+    def engine(self, name=None):
+        return next(it for it in self.engines() if name is None or name in it.cmdline())
 
     def connection(self):
         return socket.create_connection(("127.0.0.1", self.launch.port), timeout=120)
 
-    def send_only(self, body):
+    def send_only(self, body, key=KEY, path="/v1/chat/completions"):
         """A request on a raw connection, whose reply nobody reads."""
         data = json.dumps(body).encode()
-        head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\n"
         connection = self.connection()
         connection.sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
         return connection

@@ -1,8 +1,10 @@
 """The command and the variables that make an official image run the gateway."""
 
+import ast
 import base64
 import bz2
 import io
+import re
 import shlex
 import tarfile
 from functools import cache
@@ -15,6 +17,8 @@ from inferstack.delivery.settings import MirrorSettings
 
 # Short, since RunPod may take no more than 4,000 characters.
 ENTRYPOINT = ("bash", "-c", f'eval "`base64 -d <<<"${BOOT_VARIABLE}"`"')
+# A line that is only a comment, or a docstring. The quotes of one stay, as it may be all of a body.
+_PROSE = re.compile(r'^(?: *#.*|( *"")"[^"].*""")$')
 
 
 def gateway_variables(home: str, mirrors: MirrorSettings) -> dict[str, str]:
@@ -46,7 +50,18 @@ def _source() -> str:
     package, packed = Path(inferstack_serving.__file__).parent, io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.USTAR_FORMAT) as archive:
         for path in sorted(package.glob("*.py")):
-            member, content = tarfile.TarInfo(f"{package.name}/{path.name}"), path.read_text().encode()
+            member, content = tarfile.TarInfo(f"{package.name}/{path.name}"), _without_prose(path.read_text()).encode()
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return base64.b64encode(bz2.compress(packed.getvalue())).decode()
+
+
+def _without_prose(source: str) -> str:
+    """RunPod takes 100 kB for a whole pod. Each line keeps its number, for tracebacks."""
+    lines = source.split("\n")
+    texts = [it for it in ast.walk(ast.parse(source)) if isinstance(it, ast.Constant) and isinstance(it.value, str)]
+    quoted = {number for it in texts for number in range(it.lineno, it.end_lineno or 0)}
+    for number, line in enumerate(lines):
+        if number not in quoted:
+            lines[number] = _PROSE.sub(r"\1", line)
+    return "\n".join(lines)

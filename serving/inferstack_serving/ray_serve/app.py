@@ -32,20 +32,21 @@ class Replica:
 
     async def __serve_build_asgi_app__(self) -> ASGIApp:
         """Serve sends no request until this returns, which is after the model's first reply."""
-        self._launch, self._keys = self._arguments.replica_launch(), self._arguments.keys()
+        launch, access = self._arguments.replica_launch(), self._arguments.access()
         # The plugin would prefer this name to RBLN_DEVICES, which holds Ray's choice.
         os.environ.pop("RBLN_VISIBLE_DEVICES", None)
-        await self._gateway.apply(self._launch, self._keys)
+        await self._gateway.configure([launch], access.keys)
+        self._gateway.follow(access.rules)
         return make_app(self._gateway)
 
     async def check_health(self) -> None:
         if not self._gateway.ready:
             raise LaunchError("The engine has stopped.")
         # Kubernetes renews a mounted Secret in place, so a new key needs no restart.
-        keys = self._arguments.keys()
-        if keys and keys != self._keys:
-            await self._gateway.apply(self._launch, keys)
-            self._keys = keys
+        access = self._arguments.access()
+        self._gateway.follow(access.rules)
+        if access.keys:
+            await self._gateway.configure(None, access.keys)
 
     async def __del__(self) -> None:
         await self._gateway.close()

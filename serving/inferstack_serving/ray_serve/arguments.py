@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from inferstack_serving import limits
+from inferstack_serving.configuration import Access
+from inferstack_serving.keys import key_digests
 from inferstack_serving.launch import API_KEY_VARIABLE, PREVIOUS_API_KEY_VARIABLE, LaunchError, LaunchSpec
+from inferstack_serving.orders import ACCESS_VARIABLE
 from inferstack_serving.ray_serve.compilation import compiled_folder
 
 DEPLOYMENT = "Model"
@@ -46,6 +49,10 @@ class Arguments:
     def keys(self) -> tuple[str, ...]:
         return tuple(key for name in KEY_NAMES if (key := self._secret(name).strip()))
 
+    def access(self) -> Access:
+        text = self._secret(ACCESS_VARIABLE)
+        return Access.read(text) if text else Access(keys=key_digests(self.keys()))
+
     def _secret(self, name: str) -> str:
         if self.key_folder is None:
             return os.environ.get(name, "")
@@ -58,8 +65,8 @@ class Arguments:
         return {
             # Ray gives the devices to the actor that asks, and names them in its RBLN_DEVICES.
             "ray_actor_options": {"num_cpus": 1, "resources": {RESOURCE: self.devices}},
-            # Serve's default of 5 would leave a larger batch part empty. The spare ones wait in the gateway.
-            "max_ongoing_requests": 2 * self.launch.concurrency + 4,
+            # More than the gateway holds, since Serve's own queue does not tell one client from another.
+            "max_ongoing_requests": self.launch.concurrency + 2 * limits.queue_depth(self.launch.concurrency),
             "max_queued_requests": limits.queue_depth(self.launch.concurrency),
             "graceful_shutdown_timeout_s": self.launch.drain_seconds,
         }

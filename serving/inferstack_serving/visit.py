@@ -1,0 +1,23 @@
+"""What is noted of one request while it passes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from starlette.types import Scope
+
+Outcome = Literal["ok", "error", "hung_up"]
+
+
+@dataclass
+class Visit:
+    # The name of its key. None on a route that takes no client's.
+    caller: str | None = None
+    # Empty until one is found, so that no client can make up labels.
+    model: str = ""
+    # Where the status does not tell it.
+    outcome: Outcome | None = None
+
+
+def visit_of(scope: Scope) -> Visit:
+    visit: Visit = scope.setdefault("inferstack.visit", Visit())
+    return visit

@@ -1,0 +1,43 @@
+"""Launches of the small models that do not chat, or not only."""
+
+import base64
+import struct
+import zlib
+
+from inferstack_serving.launch import Attachment, LaunchSpec
+from tests.support.models import small_embedder, small_reranker, small_vision
+
+_ENCODER = ("--batch-size", "512", "--ubatch-size", "512")
+
+
+def _launch(server, name, model, context, *flags, **fields):
+    command = (str(server), "--alias", name, "--ctx-size", str(context), "--parallel", "1", *flags)
+    return LaunchSpec(name, "llama.cpp", command, context, 1, {"GOMP_SPINCOUNT": "3000"}, str(model), **fields)
+
+
+def embedder(server, name="embed"):
+    return _launch(server, name, small_embedder(), 512, "--embeddings", *_ENCODER, task="embed")
+
+
+def reranker(server):
+    return _launch(server, "rank", small_reranker(), 512, "--rerank", *_ENCODER, task="rerank")
+
+
+def seer(server):
+    model, projector = small_vision()
+    return _launch(server, "see", model, 2048, projector=Attachment(path=str(projector)))
+
+
+def png(colour, claimed_side=64, padding=0):
+    """Wide and flat, since the small model cuts a square into four times as many tiles."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    head = chunk(b"IHDR", struct.pack(">II5B", claimed_side, claimed_side // 4, 8, 2, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress((b"\0" + bytes(colour) * 64) * 16))
+    return b"\x89PNG\r\n\x1a\n" + head + chunk(b"paDd", bytes(padding)) + pixels + chunk(b"IEND", b"")
+
+
+def image_url(colour, **options):
+    return f"data:image/png;base64,{base64.b64encode(png(colour, **options)).decode()}"
