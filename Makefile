@@ -31,14 +31,19 @@ $(VERSIONED): | .venv/installed
 test-quick: .venv/installed
 	$(BIN)/pytest -q -m "not lab and not slow"
 
-test: setup
+# Large, and of no use to `make up`.
+.venv/clients: tests/clients/requirements.lock .venv/installed
+	@$(BIN)/python -m pip install --quiet --requirement $<
+	@touch $@
+
+test: setup .venv/clients
 	$(BIN)/pytest -m "not lab and not long"
 
 test-lab: setup
 	$(BIN)/python -m tests.lab.plugins
 	$(BIN)/pytest -m "lab and not node and not long"
 
-test-long: setup
+test-long: setup .venv/clients
 	$(BIN)/python -m tests.lab.plugins
 	$(BIN)/pytest -m long
 
@@ -65,7 +70,9 @@ bench: setup
 soak: setup
 	$(BIN)/python -m benchmarks.soak
 
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header pyproject.toml --extra dev
+
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header --extra dev \
-		pyproject.toml --output-file requirements.lock
+	$(LOCK) --extra clients --output-file tests/clients/requirements.lock
+	$(LOCK) --constraint tests/clients/requirements.lock --output-file requirements.lock
 	$(BIN)/python scripts/lock_gateway.py

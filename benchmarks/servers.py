@@ -30,8 +30,11 @@ from inferstack.toolchain.commands import conda_create, run
 from inferstack.toolchain.engine_choice import choose_server
 from inferstack.toolchain.source import RELEASE
 from inferstack_serving.engine_command import engine_command, engine_environment
-from inferstack_serving.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, LaunchSpec
+from inferstack_serving.keys import key_digests
+from inferstack_serving.launch import LAUNCH_VARIABLE, LaunchSpec
+from inferstack_serving.orders import ACCESS_VARIABLE, access_text
 
+CLIENT_KEYS = {"greedy": "key-of-the-greedy-client", "polite": "key-of-the-polite-client"}
 KEY = "key-of-the-benchmark"
 _TOOLS = cache_dir() / "benchmark"
 
@@ -65,7 +68,10 @@ def local_stack() -> tuple[LaunchSpec, Plan]:
 @contextmanager
 def ours(launch: LaunchSpec | None = None) -> Iterator[Running]:
     launch = replace(launch or local_stack()[0], port=_free_port())
-    variables = {LAUNCH_VARIABLE: launch.to_json(), API_KEY_VARIABLE: KEY}
+    variables = {
+        LAUNCH_VARIABLE: launch.to_json(),
+        ACCESS_VARIABLE: access_text(key_digests({"apiKey": KEY, **CLIENT_KEYS}), None),
+    }
     with _process([sys.executable, "-m", "inferstack_serving"], launch.port, "/health", variables) as running:
         yield running
 

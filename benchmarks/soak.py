@@ -1,4 +1,4 @@
-"""`make soak`: 200 clients, hang-ups and two engine kills; then hang-up times, and memory after 2,000 requests.
+"""`make soak`: 200 clients, hang-ups and two engine kills; then hang-up times, memory, and a greedy client.
 
 The arguments are the engines to put behind the gateway: `llama.cpp` and `vllm`, by default both.
 """
@@ -14,6 +14,7 @@ import aiohttp
 import psutil
 
 from benchmarks import servers
+from benchmarks.fairness import fairness_goals
 from benchmarks.goals import Goal, judge
 from inferstack.live.client import Client, EndpointFailure, client_for
 from inferstack.live.load import distinct_prompt
@@ -164,7 +165,8 @@ def _soak(engine: str) -> int:
     print(f"With {engine}:", flush=True)
     started = time.monotonic()
     with servers.ours(launch) as endpoint:
-        return judge(asyncio.run(_run(endpoint, engine, time.monotonic() - started)))
+        goals = asyncio.run(_run(endpoint, engine, time.monotonic() - started))
+        return judge(goals + asyncio.run(fairness_goals(endpoint.access.url, launch.concurrency)))
 
 
 if __name__ == "__main__":

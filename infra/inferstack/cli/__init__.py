@@ -19,6 +19,7 @@ from inferstack.cli.report import report
 from inferstack.cli.setup import setup
 from inferstack.cli.status import status
 from inferstack.cli.upgrade import upgrade
+from inferstack.cli.usage import usage
 from inferstack.errors import InferstackError
 
 app = typer.Typer(
@@ -28,7 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    init, setup, plan, report, status, chat, connect, logs, bench, pause, resume, pin, upgrade, orphans, cache,
+    init, setup, plan, report, status, chat, connect, logs, bench, usage, pause, resume, pin, upgrade, orphans, cache,
 ):  # fmt: skip
     app.command()(command)
 

@@ -1,6 +1,9 @@
 """`inferstack chat`"""
 
+import shlex
 import sys
+from dataclasses import replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,6 +12,7 @@ from inferstack.cli.options import EndpointName, Stack
 
 if TYPE_CHECKING:
     from inferstack.live.access import Access
+    from inferstack.live.client import Listed
 
 
 def chat(
@@ -18,28 +22,79 @@ def chat(
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
     temperature: Annotated[float | None, typer.Option(min=0, max=2)] = None,
     endpoint: EndpointName = None,
+    model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the first that chats.")] = None,
+    web: Annotated[bool, typer.Option("--web", help="Chat in a browser, with a choice of model and images.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port. Default: 7860, or the next free.")] = 0,
 ) -> None:
     """Talk to the model. The reply goes to stdout; reasoning and speed go to stderr.
 
     \b
     inferstack chat -s local "What is Kubernetes?"
     inferstack chat -s local --system "Answer in French"
+    inferstack chat -s local --web
     """
     from inferstack.errors import InferstackError
     from inferstack.live.stack import LiveStack
 
-    if prompt is None and not sys.stdin.isatty():
+    if web and prompt is not None:
+        raise InferstackError("--web takes no prompt. Type it on the page, or leave --web out.")
+    if web and not find_spec("gradio"):
+        install = f"{shlex.quote(sys.executable)} -m pip install 'gradio>=6,<7'"
+        raise InferstackError(f"--web needs Gradio, from the optional extra inferstack[web]. Run: {install}")
+    if prompt is None and not web and not sys.stdin.isatty():
         prompt = sys.stdin.read()
     if prompt is not None and not prompt.strip():
         raise InferstackError("The prompt is empty. Give one as an argument or on stdin.")
     messages = [{"role": "system", "content": system}] if system else []
     given = {"max_tokens": max_tokens, "temperature": temperature}
     options = {name: value for name, value in given.items() if value is not None}
-    with LiveStack.load(stack, endpoint).connected() as access:
-        if prompt is None:
+    with LiveStack.load(stack, endpoint).connected() as first:
+        access, models = _chosen(first, model)
+        if web:
+            _serve_page(access, models, system or "", options, port)
+        elif prompt is None:
             _converse(access, messages, options)
         else:
             _ask(access, [*messages, {"role": "user", "content": prompt}], options)
+
+
+def _chosen(access: "Access", name: str | None) -> tuple["Access", list["Listed"]]:
+    """With every model that chats."""
+    import asyncio
+
+    from inferstack.errors import InferstackError
+    from inferstack.live.client import client_for
+
+    async def listed() -> list["Listed"]:
+        async with client_for(access) as client:
+            return [it for it in await client.models() if it.task == "chat"]
+
+    models = asyncio.run(listed())
+    names = [it.name for it in models]
+    if not names:
+        raise InferstackError("No model of this endpoint chats. Add one under `models`.")
+    if name not in (None, *names):
+        raise InferstackError(f"--model: {name} is no chat model of this endpoint. Use {', '.join(names)}.")
+    return replace(access, model=name or (access.model if access.model in names else names[0])), models
+
+
+def _serve_page(access: "Access", models: list["Listed"], system: str, options: dict[str, Any], port: int) -> None:
+    import os
+    import signal
+    import tempfile
+    import threading
+    from contextlib import suppress
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="inferstack-chat-") as uploads, suppress(KeyboardInterrupt):
+        # Gradio reads these as it is imported. It calls its own port, which no proxy can reach.
+        os.environ |= {"GRADIO_TEMP_DIR": uploads, "GRADIO_ANALYTICS_ENABLED": "False"}
+        os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
+        from inferstack.live.playground import open_playground
+
+        typer.echo(open_playground(access, models, system, options, port, in_browser=sys.stdout.isatty()))
+        typer.echo("Open that address in a browser. Ctrl-C ends.", err=True)
+        threading.Event().wait()
 
 
 def _converse(access: "Access", opening: list[dict[str, str]], options: dict[str, Any]) -> None:

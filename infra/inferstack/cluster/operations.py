@@ -1,9 +1,9 @@
 """Status, logs, tunnels and orphans of any workload whose pods a label selector finds."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import ClassVar
 
 from inferstack.cluster.access import Access, find_access
@@ -74,6 +74,13 @@ class ClusterOperations(Operations):
             return
         with forwarded(self.cluster, self.ready_pod, self.pod_port, port) as local:
             yield f"{scheme_of(self.ready_pod())}://127.0.0.1:{local}"
+
+    @contextmanager
+    def each_replica(self, url: str) -> Iterator[tuple[Iterable[str], int]]:
+        pods = [pod for pod in self.pods() if is_ready(pod)]
+        with ExitStack() as tunnels:
+            ports = [tunnels.enter_context(forwarded(self.cluster, partial(dict, pod), self.pod_port)) for pod in pods]
+            yield [f"http://127.0.0.1:{port}" for port in ports], len(pods)
 
     def marked(self) -> list[Marked]:
         found = []

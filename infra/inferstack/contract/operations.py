@@ -1,7 +1,7 @@
 """What the day-two commands need from a target. Credentials come from the environment, at call time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +50,10 @@ class Operations(ABC):
     def connect(self, url: str, port: int = 0) -> AbstractContextManager[str]:
         """A root URL that works from this machine while the context is open. Port 0 is any free one."""
         return nullcontext(url)
+
+    def each_replica(self, url: str) -> AbstractContextManager[tuple[Iterable[str], int]]:
+        """Root URLs that between them lead to every ready replica's gateway, and how many replicas those are."""
+        return nullcontext(([url], 1))
 
     def has_outdated_gateway(self) -> bool:
         """Whether what runs has older code than its launch would get today."""

@@ -44,6 +44,13 @@ class Reply:
         return (self.tokens - 1) / span if span > 0 and self.tokens > 1 else None
 
 
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    task: str
+    takes_images: bool
+
+
 class Client:
     def __init__(self, access: Access, session: aiohttp.ClientSession) -> None:
         self._access, self._session = access, session
@@ -55,9 +62,15 @@ class Client:
         if self._access.model not in names:
             raise EndpointFailure(f"{self._access.url} serves another model than {self._access.model}.")
 
+    async def models(self) -> list[Listed]:
+        """An endpoint that tells neither chats, and may take images."""
+        async with self._request("GET", "/v1/models") as response:
+            listed = (await response.json())["data"]
+            return [Listed(it["id"], it.get("task", "chat"), it.get("images", True)) for it in listed]
+
     async def chat(
         self,
-        messages: list[dict[str, str]],
+        messages: list[dict[str, Any]],
         on_text: Callable[[str, bool], None] | None = None,
         **options: Any,
     ) -> Reply:

@@ -1,5 +1,7 @@
 """Status, logs, tunnels and orphans of a RayService."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from inferstack.cluster.client import CLAIMS, JOBS, PODS, Kind
@@ -10,6 +12,9 @@ from inferstack.targets.rbln.ray_service import ROLE_LABEL, SERVE_PORT
 from inferstack.targets.rbln.survey import RAY_SERVICES
 from inferstack.targets.rbln.workload import ENDPOINT_LABEL
 
+# With so many requests for each, the odds of missing a replica are below one in a million.
+_TRIES_A_REPLICA = 20
+
 
 class RblnOperations(ClusterOperations):
     kinds: ClassVar[dict[str, Kind]] = {"RayService": RAY_SERVICES, "compile Job": JOBS, "volume claim": CLAIMS}
@@ -17,6 +22,15 @@ class RblnOperations(ClusterOperations):
 
     def pod_selector(self, role: str = "worker") -> str:
         return f"{ENDPOINT_LABEL}={self.locator['name']},{ROLE_LABEL}={role}"
+
+    @contextmanager
+    def each_replica(self, url: str) -> Iterator[tuple[Iterable[str], int]]:
+        """Serve gives a replica no address of its own: its proxy picks one at random."""
+        if count := self.replicas().ready:
+            with self.connect(url) as root:
+                yield [root] * (count * _TRIES_A_REPLICA), count
+        else:
+            yield [], 0
 
     def ready_pod(self) -> Manifest:
         """A head, whose proxy also wakes a model that has scaled to zero. The oldest is the one that serves."""
