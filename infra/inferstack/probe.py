@@ -60,6 +60,10 @@ class Exposed(InferstackError):
     """It answers strangers."""
 
 
+class ModelFailed(InferstackError):
+    """An on-demand model cannot be loaded, so asking again would not help."""
+
+
 @contextmanager
 def trusting(ca_certificate: str | None) -> Iterator[str | bool]:
     """The `verify` argument of `requests`."""
@@ -143,6 +147,8 @@ class Probe:
             if proof.on_demand and (not self.loads or (self.machine_name, proof.name) in self._loaded):
                 continue
             reply, lacking = _answer(partial(ask, "POST", key=key, loads=proof.on_demand), proof)
+            if isinstance(error := (json_of(reply) or {}).get("error"), dict) and error.get("code") == "model_failed":
+                raise ModelFailed(str(error.get("message")))
             if lacking:
                 whose = f" from {proof.name}" if self.proofs else ""
                 raise (Busy if reply.status_code == 429 else NotYet)(

@@ -1,12 +1,13 @@
 """The launch spec that our gateway gets."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urljoin, urlsplit
 
 from inferstack.engines import find_engine
 from inferstack.engines.run import Run
-from inferstack.errors import without_queries
+from inferstack.errors import Problem, SettingsError, without_queries
 from inferstack.models.facts import ModelFacts, ModelFile
 from inferstack_serving.launch import (
     REFERENCE_VARIABLE,
@@ -16,6 +17,9 @@ from inferstack_serving.launch import (
     LaunchSpec,
     RemoteFile,
 )
+
+# Linux takes 128 KiB for a variable, and RunPod 100 KiB for a request. The keys' digests need some of that.
+_MOST_BYTES = 88 * 1024
 
 
 def launch_of(run: Run, auth: bool, program: str | None = None, extra: Sequence[str] = ()) -> LaunchSpec:
@@ -52,6 +56,14 @@ def with_origin(launch: LaunchSpec, facts: ModelFacts, sensitive: bool) -> Launc
         REVISION_VARIABLE: facts.revision,
     }
     return replace(launch, environment=launch.environment | {name: it for name, it in told.items() if it})
+
+
+def require_small(launches: str) -> str:
+    """They reach a container in one variable."""
+    if (excess := len(json.dumps(launches)) - _MOST_BYTES) > 0:
+        reason = f"with their templates and arguments, are {excess} bytes more than a container can be given"
+        raise SettingsError([Problem("models", None, reason, "Use fewer models with a chatTemplate, or shorter ones")])
+    return launches
 
 
 def download_of(facts: ModelFacts) -> Download | None:

@@ -1,6 +1,7 @@
 """When the public URL itself has answered."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar
 
 from inferstack.cluster.names import Manifest, condition
@@ -27,7 +28,8 @@ class FrontWatch(Watch):
         if not authority and not self._has_certificate():
             return Ready({"url": url})
         try:
-            self.probe.prove(url, authority)
+            # On-demand models have answered in the pod.
+            replace(self.probe, loads=False).prove(url, authority)
         except Exposed as error:
             return Failed(f"{url} is open: {error}.")
         except Busy:

@@ -9,7 +9,7 @@ from inferstack.cluster.names import REVISION_LABEL, Manifest, dig, object_name,
 from inferstack.cluster.pod import NO_SIDECAR, Resources, http_probe, pod_spec, pulled_with, secret_variables, variables
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
-from inferstack.engines.launch import launch_of, with_origin
+from inferstack.engines.launch import launch_of, require_small, with_origin
 from inferstack.engines.run import runs_of
 from inferstack.inference_service.kinds import CONTAINER, MODE_ANNOTATION, PORT
 from inferstack.inference_service.settings import Mode, ServiceSettings
@@ -188,7 +188,7 @@ def _container(launches: Sequence[LaunchSpec], size: Size) -> Manifest:
     return {
         "name": CONTAINER,
         "ports": [{"containerPort": PORT, "protocol": "TCP"}],
-        "env": variables({LAUNCH_VARIABLE: launches_json(launches)}),
+        "env": variables({LAUNCH_VARIABLE: require_small(launches_json(launches))}),
         "volumeMounts": [{"name": "models", "mountPath": launch.cache_dir}, {"name": "scratch", "mountPath": "/tmp"}],
         # /health passes only after a real completion.
         "startupProbe": _probe("/health", _PROBE_SECONDS, math.ceil(size.start_seconds / _PROBE_SECONDS)),

@@ -34,7 +34,9 @@ class Size:
 def size_of(spec: Spec, plan: Plan) -> Size:
     block = spec.block_as(ServiceSettings)
     weights = sum(model.weights_bytes or _UNSIZED_BYTES for model in plan.models)
-    wanted = plan.container_bytes and max(plan.container_bytes * POD_MARGIN, _SMALLEST_MEMORY)
+    wanted = plan.container_bytes and max(
+        (plan.container_bytes + _further_on_demand(plan)) * POD_MARGIN, _SMALLEST_MEMORY
+    )
     room = plan.available_bytes and plan.available_bytes - _NEIGHBOURS_BYTES
     memory = min(filter(None, (wanted, room)), default=_UNSIZED_BYTES)
     cores, share = plan.cpus or 2, _OWN_NODE_SHARE
@@ -48,3 +50,9 @@ def size_of(spec: Spec, plan: Plan) -> Size:
         disk_mib=0 if block.cache_gb else math.ceil(weights / _MIB),
         start_seconds=block.timeout_minutes * 60 if block.timeout_minutes else start,
     )
+
+
+def _further_on_demand(plan: Plan) -> int:
+    """The plan counts the largest, and the gateway loads as many as the machine has room for."""
+    claims = [model.claim_bytes or 0 for model in plan.models]
+    return max(0, min(sum(claims), plan.on_demand_bytes or 0) - max(claims))

@@ -6,7 +6,7 @@ from inferstack.contract.launch import Draft
 from inferstack.control import rules_from
 from inferstack.delivery.inline import ENTRYPOINT, gateway_variables
 from inferstack.engines import find_engine
-from inferstack.engines.launch import download_of, launch_of, with_origin
+from inferstack.engines.launch import download_of, launch_of, require_small, with_origin
 from inferstack.engines.run import Run, runs_of
 from inferstack.errors import Problem, SettingsError
 from inferstack.models.facts import ModelFacts
@@ -54,6 +54,7 @@ def others_of(draft: Draft, silence_seconds: float = 0) -> Json:
     """Part of a request. The other models travel with the keys, so that they too change while the machine runs."""
     runs = runs_of(draft.spec, draft.facts, draft.plan)[1:]
     launches = [_launch(run, draft.spec, silence_seconds, draft.sensitive).to_json() for run in runs]
+    require_small("".join(launches))
     return {OTHERS: launches} if launches else {}
 
 

@@ -12,7 +12,7 @@ from inferstack import clock
 from inferstack.api import Unclear
 from inferstack.control import Channel, NoChannel
 from inferstack.errors import InferstackError
-from inferstack.probe import Busy, KeyRefused, NotYet, Probe, trusting
+from inferstack.probe import Busy, KeyRefused, ModelFailed, NotYet, Probe, trusting
 from inferstack.rented.cloud import Cloud, Machine, Order
 from inferstack.rented.start_log import HostFailed, StartLog
 from inferstack_serving.launch import LAUNCH_VARIABLE
@@ -72,7 +72,12 @@ class Wait:
 
     def until_back(self, machine: Machine, order: Order, quiet_seconds: int | None) -> Machine:
         """With `quiet_seconds`, a log that stands still for so long ends the wait."""
-        return self._until_answered(machine, order, is_new=False, quiet_seconds=quiet_seconds)
+        try:
+            return self._until_answered(machine, order, is_new=False, quiet_seconds=quiet_seconds)
+        except ModelFailed as error:
+            raise StillServing(
+                f"The {self._cloud.kind} {machine.id} serves its other models. {self._log.masked(str(error))}"
+            ) from None
 
     def spare_on_demand(self) -> None:
         """For the machine that is kept with the same models: they have answered there before."""

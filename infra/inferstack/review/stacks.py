@@ -1,5 +1,6 @@
 """Reviews every stack file, now and against a base commit."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from inferstack.review.checks import Checked, Checker, refusals
 from inferstack.review.git import Commit
 from inferstack.review.program import Program
 from inferstack.review.project import file_changes, project_file_changes
-from inferstack.review.stack_file import StackFile
+from inferstack.review.stack_file import Entry, StackFile
 from inferstack.settings import stack_files as files
 from inferstack.settings.bounded_yaml import document_of
 
@@ -113,7 +114,7 @@ class _Reviewer:
     def named_files(self) -> Iterator[tuple[str, str]]:
         for stack, file in self._new.items():
             for entry in file.entries.values() if isinstance(file, StackFile) else ():
-                if entry.is_ours and entry.text.startswith("./") and Path(entry.text).parts:
+                if entry.is_ours and _names_file(entry) and Path(entry.text).parts:
                     yield str(Path(entry.text)), f"{entry.name} of {stack}"
 
     def review(self, stack: str) -> Review:
@@ -163,6 +164,11 @@ class _Reviewer:
                     f"URL and key, and the first goes on billing.{name}"
                 )
         return difference
+
+
+def _names_file(entry: Entry) -> bool:
+    is_template = entry.words[-1] == "chattemplate" and not re.search(r"[{\0]|^[/~]|^\.\.", entry.text)
+    return is_template or entry.text.startswith("./")
 
 
 def _is_same_stack(old: StackFile, new: StackFile) -> bool:

@@ -8,7 +8,7 @@ from pulumi import dynamic
 from inferstack import clock
 from inferstack.contract.deployment import API_KEY
 from inferstack.errors import InferstackError
-from inferstack.probe import NotYet, Probe
+from inferstack.probe import ModelFailed, NotYet, Probe
 from inferstack.resources import this_run
 from inferstack.resources.dynamic import Properties, has_unknown, is_unknown, without
 from inferstack.targets.local import cached, orders, processes, server
@@ -109,13 +109,25 @@ def _converge(old: ServerRecord, new: ServerRecord) -> Properties:
     else:
         port, launches = _serve(old, new, programs)
         programs = {launch.model_name: launch.command[0] for launch in launches}
-        _await_reply(new, port, proven=unchanged if old.running else set())
+        try:
+            _await_reply(new, port, proven=unchanged if old.running else set())
+        except ModelFailed:
+            _go_back(old, new.model_copy(update={"port": port}))
+            raise
     first, *others = new.models
     found = {
         "program": programs.get(first),
         "other_programs": {name: program for name in others if (program := programs.get(name))},
     }
     return new.model_copy(update={**found, "port": port, "running": not new.paused}).stored()
+
+
+def _go_back(old: ServerRecord, failed: ServerRecord) -> None:
+    """The gateway has proven only the models that stay loaded, and so has taken one that cannot run."""
+    if old.running and old.deployment_id == failed.deployment_id:
+        _serve(failed, old.model_copy(update={"wanted_port": old.port, "hf_token": failed.hf_token}), old.programs)
+    else:
+        processes.stop(failed.deployment_id)
 
 
 def _serve(old: ServerRecord, new: ServerRecord, programs: Mapping[str, str | None]) -> tuple[int, list[LaunchSpec]]:
@@ -189,8 +201,11 @@ def _lacks_room_for_both(old: ServerRecord, new: ServerRecord) -> bool:
     moves = old.wanted_port != new.wanted_port
     leaving = [name for name, engine in old.engines.items() if moves or new.engines.get(name) != engine]
     held = min(old.needed_bytes, sum(old.model_bytes.get(name, old.needed_bytes) for name in leaving))
+    # The plan counts one on-demand model, and several may be loaded.
+    waiting = [old.model_bytes.get(name, 0) for name, model in old.models.items() if model.wanted.on_demand]
+    held += sum(sorted(waiting)[:-1])
     starts = moves or any(old.engines.get(name) != engine for name, engine in new.engines.items())
-    return bool(leaving) and starts and 0 < new.available_bytes < held + new.needed_bytes
+    return bool(leaving or held) and starts and 0 < new.available_bytes < held + new.needed_bytes
 
 
 def _lacks_room_for_two(old: ServerRecord, new: ServerRecord) -> bool:

@@ -71,7 +71,7 @@ def _compile(placer: Placer, workload: Workload, image: pulumi.Output[Image], cl
 
 def _serve(placer: Placer, workload: Workload, image: pulumi.Output[Image], compiled: Readiness) -> Readiness:
     deployment, spec = placer.deployment, workload.spec
-    keys = _keys(placer, workload) if deployment.keys or spec.has_callers else None
+    keys = _keys(placer, workload) if deployment.keys else None
     before: list[pulumi.Resource | Placed] = [
         compiled,
         placer.place("policy", network_policy(workload)),

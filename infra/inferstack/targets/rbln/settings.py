@@ -58,6 +58,8 @@ def check(spec: Spec) -> Iterator[Problem]:
         yield Problem(key, "ttl.sh", "would publish Rebellions' licensed SDK", "Use a private registry")
     else:
         yield from image_problems(block, "rbln", spec.min_replicas)
+    if spec.cors_origins and not spec.auth:
+        yield Problem("corsOrigins", None, "travel with the keys here, but auth is false", "Remove one of the two")
     for flag in map(flag_name, spec.engine_args):
         if flag in _COMPILED_IN:
             way_out = "Remove it; set hardware and rbln.partitionLength instead"

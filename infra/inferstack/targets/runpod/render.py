@@ -55,7 +55,7 @@ def _check_size(pod: Json, private: dict[str, str]) -> None:
         len(json.dumps(pod)) + _BYTES_A_REFERENCE * len(private), *map(len, map(json.dumps, ("", *private.values())))
     )
     if (excess := size + _BYTES_ADDED - _MOST_BYTES) > 0:
-        reason = f"with engineEnv and the model's addresses, is {excess} bytes more than RunPod takes for a pod"
+        reason = f"with engineEnv, chatTemplate and the addresses, is {excess} bytes more than RunPod takes for a pod"
         raise SettingsError([Problem("engineArgs", None, reason, "Shorten them, or put a long text on the volume")])
 
 
