@@ -109,6 +109,25 @@ for file in sorted((ROOT / "stacks").glob("Pulumi.*.yaml")):
     assert set(done.stdout.split()) == {"True"} and done.returncode == 0, done.stderr
 
 
+def test_under_mocks_several_models_are_planned_and_each_client_has_a_key(tmp_path):
+    script = """
+@pulumi.runtime.test
+def run():
+    pulumi.runtime.set_mocks(Mocks())
+    small = {"model": "ggml-org/gemma-3-1b-it-GGUF", "on_demand": True}
+    it = Endpoint(
+        "chat", target="runpod", model="unsloth/gpt-oss-20b-GGUF", models={"small": small}, clients=["ci"],
+        client_limits={"ci": {"tokens_per_minute": 1000}},
+    )
+    found = it.plan["models"][1]["onDemand"], it.models["small"]["model"], it.client_keys["ci"]
+    return pulumi.Output.all(*found).apply(print)
+run()
+"""
+    done = python(tmp_path, "-c", UNDER_MOCKS + script)
+
+    assert done.stdout.startswith("[True, 'ggml-org/gemma-3-1b-it-GGUF', 'sk-mocked-"), done.stderr
+
+
 @pytest.mark.parametrize(
     ("mocks", "hardware", "words"), [("Plain", "L4", "Use inferstack.testing.Mocks"), ("Mocks", "L5", "hardware: L5")]
 )

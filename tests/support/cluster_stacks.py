@@ -12,6 +12,7 @@ from tests.lab.kuberay import KubeRay
 from tests.lab.openai_stand_in import answering, gateway_pods
 from tests.lab.openshift_ai import AUTH_POLICY_CRD, OpenShiftAi
 from tests.lab.processes import Loop
+from tests.support.imitated_channel import ImitatedChannel
 from tests.support.project import Project
 from tests.support.services import MODEL
 
@@ -59,6 +60,8 @@ def rbln_site(kube, kubelet, namespace):
 
     def admits(_prefix, key):
         secret = kube.find("v1", "Secret", namespace, f"{object_name(RBLN_MODEL)}-keys")
+        if secret and (access := secret["data"].get("INFERSTACK_ACCESS")):
+            return ImitatedChannel(base64.b64decode(access)).admits(key)
         return secret is None or base64.b64encode(key.encode()).decode() in secret["data"].values()
 
     npus = {"rebellions.ai/REBEL": "2", "rebellions.ai/ATOM": "8"}

@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+from inferstack_serving.configuration import UNDERSTOOD
+
 
 def _digest(key):
     return hashlib.sha256(key.encode()).hexdigest()
@@ -12,6 +14,7 @@ class ImitatedChannel:
     def __init__(self, access_text):
         access = json.loads(access_text)
         self.keys, self.control = access["keys"], access["control"]
+        self.rules, self.others, self.fingerprint = access.get("rules"), access.get("others", []), None
 
     def admits(self, key):
         return _digest(key) in self.keys.values()
@@ -20,9 +23,11 @@ class ImitatedChannel:
         if _digest(key) != self.control:
             return 401, {"error": {"message": "This route takes the control key."}}
         if (method, path) == ("PUT", "/inferstack/configuration"):
-            if body.keys() != {"keys"} or not body["keys"]:
+            if body.keys() - set(UNDERSTOOD) or body.get("keys") == {}:
                 return 422, {"error": {"message": "This gateway does not understand the configuration."}}
-            self.keys = body["keys"]
+            self.keys, self.rules = body.get("keys", self.keys), body.get("rules", self.rules)
+            self.others, self.fingerprint = body.get("models", [None, *self.others])[1:], body.get("fingerprint")
         elif (method, path) != ("GET", "/inferstack/state"):
             return 405, {"error": {"message": "This route takes another method."}}
-        return 200, {"understands": ["keys"], "keys": self.keys}
+        state = {"keys": self.keys, "rules": self.rules, "fingerprint": self.fingerprint, "ready": True}
+        return 200, {**state, "understands": UNDERSTOOD, "models": [{}] * (1 + len(self.others))}

@@ -6,6 +6,8 @@ import pytest
 
 from inferstack.errors import InferstackError
 from inferstack.resources.ledger import CONFIRM_VARIABLE, Ledger
+from inferstack.settings.deployed import digests
+from inferstack.settings.parsing import parse_settings
 from inferstack.toolchain.checkout import Checkout, git
 
 FIRST = {"model": "a"}
@@ -71,6 +73,16 @@ def test_a_checkout_is_refused_until_it_has_pulled(team, deployed, stale, harm):
     team.git(team.b, "reset", "--hard")
     team.git(team.b, "pull", "--rebase")
     team.up(team.b, stale)
+
+
+def test_a_checkout_that_lacks_a_client_does_not_revoke_it(team):
+    def with_clients(names):
+        spec = parse_settings({"target": "local", "model": "a/b", "clients": names}, "chat")
+        return {**FIRST, **digests(spec, {})}
+
+    team.up(team.a, with_clients("ci,search"))
+
+    assert "would revoke the key of search." in team.refusal(team.b, with_clients("ci"))
 
 
 def test_a_branch_that_was_deployed_and_then_squashed_counts(team):

@@ -50,6 +50,9 @@ class Imitation:
             return Reply(*self.channel.answer(request.method, request.path, request.key, request.body))
         if not self.is_open and not self.admits(request.key):
             return Reply(401, {"error": {"message": "Invalid API Key"}})
+        others = {it["model_name"]: it.get("task") for it in self.channel.others} if self.channel else {}
+        if request.path == "/v1/embeddings" and others.get(request.body["model"]) == "embed":
+            return Reply(200, {"data": [{"embedding": [1.0]}]})
         return Reply(*engine_reply(request.method, request.path, request.body, self.model, self.is_vllm))
 
     def without_cuda(self):
@@ -133,12 +136,20 @@ class Container(Process):
             **{name: self._here(value) for name, value in environment.items()},
             **(more_environment or {}),
         }
-        launch = json.loads(environment["INFERSTACK_LAUNCH"])
-        launch |= {"host": "127.0.0.1", "port": self.port, "cache_dir": self._here(launch["cache_dir"])}
-        launch["command"] = [str(words.get(it, it)) for it in (*_without_gpu(launch["command"]), *more_words)]
+        self._words, self._more_words = words, more_words
+        launch = self._mapped(json.loads(environment["INFERSTACK_LAUNCH"]))
+        if "others" in (access := json.loads(environment.get("INFERSTACK_ACCESS", "{}"))):
+            self.variables["INFERSTACK_ACCESS"] = json.dumps(
+                access | {"others": [*map(self._mapped, access["others"])]}
+            )
         boot = base64.b64decode(environment["INFERSTACK_BOOT"]).replace(b"=/workspace/", f"={storage}/".encode())
         self.variables |= {"INFERSTACK_LAUNCH": json.dumps(launch), "INFERSTACK_BOOT": base64.b64encode(boot).decode()}
         super().__init__(command, self.variables, storage / f"{self.port}.log")
+
+    def _mapped(self, launch):
+        command = [str(self._words.get(it, it)) for it in (*_without_gpu(launch["command"]), *self._more_words)]
+        here = {"host": "127.0.0.1", "port": self.port, "cache_dir": self._here(launch["cache_dir"])}
+        return launch | here | {"command": command}
 
     def _here(self, text):
         return f"{self._storage}{text.removeprefix('/workspace')}" if text.startswith("/workspace/") else text
@@ -157,10 +168,11 @@ class Container(Process):
 
     def answer(self, request):
         passed = {name: request.headers.get(name) for name in ("Authorization", "X-Api-Key", "Origin")}
+        body = request.body
+        if request.method == "PUT" and "models" in body:
+            body = body | {"models": [*map(self._mapped, body["models"])]}
         try:
-            reply = requests.request(
-                request.method, self.url + request.path, json=request.body, headers=passed, timeout=100
-            )
+            reply = requests.request(request.method, self.url + request.path, json=body, headers=passed, timeout=100)
         except requests.RequestException:
             return page(502)
         kept = {name: reply.headers[name] for name in ("Content-Type", "X-Ignored-Fields") if name in reply.headers}
