@@ -31,12 +31,12 @@ $(VERSIONED): | .venv/installed
 test-quick: .venv/installed
 	$(BIN)/pytest -q -m "not lab and not slow"
 
-# Large, and of no use to `make up`.
+# Large, and of use only to the long tests.
 .venv/clients: tests/clients/requirements.lock .venv/installed
 	@$(BIN)/python -m pip install --quiet --requirement $<
 	@touch $@
 
-test: setup .venv/clients
+test: setup
 	$(BIN)/pytest -m "not lab and not long"
 
 test-lab: setup

@@ -25,7 +25,7 @@ from inferstack_serving.media import inline_media
 from inferstack_serving.metrics import Metrics
 from inferstack_serving.orders import CONFIGURATION_ROUTE, STATE_ROUTE, USAGE_ROUTE
 from inferstack_serving.outlet import JSON, Outlet, UntilHangUp
-from inferstack_serving.refusal import Refusal, no_such_route
+from inferstack_serving.refusal import Refusal, no_such_route, too_much_text
 from inferstack_serving.relay import Relay
 from inferstack_serving.runner import Runner
 from inferstack_serving.visit import visit_of
@@ -123,9 +123,16 @@ class _Routes:
         relay, launch = self._relay(request, runner, name), runner.launch
         if name or protocol is not protocols.ENGINES_OWN:
             document["model"] = _engines_name(runner, name)
-        await inline_media(document, may_fetch=launch.passthrough)
+        media_bytes = await inline_media(document, may_fetch=launch.passthrough)
         if protocol.task == "chat":
-            return relay.response(validation.completion_call(path, document, launch, runner.abilities))
+            call = validation.completion_call(path, document, launch, runner.abilities)
+            # The engine would tokenize all of it, a tool's description too.
+            most = limits.body_bytes(launch.context)
+            if len(raw) - media_bytes > most and not (
+                launch.engine == "vllm" and document.get("truncate_prompt_tokens")
+            ):
+                raise too_much_text(most)
+            return relay.response(call)
         if protocol is protocols.RERANK:
             return relay.batch(Reranking(runner, document))
         # vLLM embeds conversations too.

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from inferstack_serving import limits
 from inferstack_serving.bodies import Body
-from inferstack_serving.refusal import Refusal
+from inferstack_serving.refusal import Refusal, too_much_text
 
 _Kind = TypeVar("_Kind", bound=Body)
 
@@ -18,7 +18,7 @@ def body_of(raw: bytes, context: int) -> dict[str, Any]:
     # A larger body is allowed for the media in it. As that many values, it would hold up every other request.
     most = limits.body_bytes(context)
     if len(raw) > most and sum(map(raw.count, (b",", b"[", b"{"))) > most // 2:
-        raise Refusal(413, f"Without its media, the body is larger than {most} bytes. Send less.", "body_too_large")
+        raise too_much_text(most)
     return decoded(raw.removeprefix(BOM_UTF8))
 
 

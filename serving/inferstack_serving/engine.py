@@ -40,8 +40,8 @@ class Engine:
     client: aiohttp.ClientSession
     _process: asyncio.subprocess.Process
 
-    def __init__(self, launch: LaunchSpec) -> None:
-        self.launch = launch
+    def __init__(self, launch: LaunchSpec, label: str) -> None:
+        self.launch, self._label = launch, label
         self.slots = Slots(kind_of(launch).slot_count(launch))
         self.abilities = Abilities()
         self._last_lines: deque[str] = deque(maxlen=15)
@@ -51,8 +51,9 @@ class Engine:
         self._default_adapter = asyncio.Lock()
 
     @classmethod
-    async def start(cls, launch: LaunchSpec) -> Self:
-        engine = cls(launch)
+    async def start(cls, launch: LaunchSpec, label: str = "") -> Self:
+        """`label` starts each of its lines in the log."""
+        engine = cls(launch, label)
         try:
             await engine._spawn()
             await engine._prove()
@@ -147,7 +148,7 @@ class Engine:
                 line = (await self._process.stdout.readline()).decode(errors="replace").rstrip()
                 if line := self._censor(line) if self._censor else line:
                     self._last_lines.append(line[:400])
-                    log.info("%s", line)
+                    log.info("%s%s", self._label, line)
 
     async def _prove(self) -> None:
         try:

@@ -19,7 +19,7 @@ NATIVE_PROBABILITIES = 100
 GRAMMAR_CHARACTERS = 64 * 1024
 MEDIA_BYTES = 25 * 2**20
 # The engine unpacks an image whole, however small its file.
-IMAGE_PIXELS = 64 * 10**6
+IMAGE_PIXELS = 128 * 10**6
 MEDIA_ADDRESSES = 16
 SECONDS_TO_FETCH = 20.0
 # The engine turns schemas into a grammar by recursion, through references and a pattern's groups too.

@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 
 from inferstack_serving import limits
-from inferstack_serving.pictures import check_picture
+from inferstack_serving.pictures import check_pictures
 from inferstack_serving.refusal import Refusal, too_many_values
 from inferstack_serving.schemas import SCHEMA_KEYS
 
@@ -19,13 +19,14 @@ _MEDIA = ("image_url", "video_url", "audio_url", "file_url", "input_audio", "inp
 _WAY_OUT = "Send it inline, as a data: URL"
 
 
-async def inline_media(body: dict[str, Any], may_fetch: bool) -> None:
-    """Puts each address's content in its place. Raises `Refusal`."""
+async def inline_media(body: dict[str, Any], may_fetch: bool) -> int:
+    """Puts each address's content in its place. Returns how much of the body was media. Raises `Refusal`."""
     media = list(_media(body))
+    size = sum(len(holder[key]) for holder, key in media)
     if places := [(holder, key) for holder, key in media if _is_address(holder[key])]:
         await _fetch(places, may_fetch)
-    for holder, key in media:
-        check_picture(holder[key])
+    check_pictures(holder[key] for holder, key in media)
+    return size
 
 
 async def _fetch(places: list[tuple[dict[str, Any], str]], may_fetch: bool) -> None:

@@ -2,6 +2,7 @@
 
 import binascii
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 
 from inferstack_serving import limits
@@ -9,19 +10,22 @@ from inferstack_serving.refusal import Refusal
 
 # JPEG's markers that start a frame.
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_HEADER_CHARACTERS = 2**20
+_MOST_SEGMENTS = 1000
 
 
-def check_picture(text: str) -> None:
-    """`text` is base64, or a data: URL. What cannot be read here is the engine's to refuse."""
-    start = text.find(",", 0, 200) + 1
+def check_pictures(texts: Iterable[str]) -> None:
+    """Each is base64, or a data: URL."""
+    if sum(map(_pixels, texts)) > limits.IMAGE_PIXELS:
+        most = f"{limits.IMAGE_PIXELS // 10**6} megapixels"
+        raise Refusal(400, f"The images have more than {most} together. Scale them down.", param="messages")
+
+
+def _pixels(text: str) -> int:
+    """What cannot be read here is the engine's to refuse."""
     with suppress(ValueError, struct.error):
-        width, height = _size(binascii.a2b_base64(text[start : start + _HEADER_CHARACTERS] + "=="))
-        if abs(width * height) > limits.IMAGE_PIXELS:
-            most = f"{limits.IMAGE_PIXELS // 10**6} megapixels"
-            raise Refusal(
-                400, f"An image of {width} x {height} is larger than {most}. Scale it down.", param="messages"
-            )
+        width, height = _size(binascii.a2b_base64(text[text.find(",", 0, 200) + 1 :] + "=="))
+        return abs(width * height)
+    return 0
 
 
 def _size(data: bytes) -> tuple[int, ...]:
@@ -29,7 +33,7 @@ def _size(data: bytes) -> tuple[int, ...]:
         if data.startswith(magic):
             return struct.unpack_from(form, data, place)
     place = 2
-    while data.startswith(b"\xff\xd8"):
+    for _ in range(_MOST_SEGMENTS if data.startswith(b"\xff\xd8") else 0):
         marker, length = struct.unpack_from(">xBH", data, place)
         if marker in _FRAMES:
             return struct.unpack_from(">HH", data, place + 5)[::-1]

@@ -57,5 +57,9 @@ def no_such_route() -> Refusal:
     return Refusal(404, "No such route. OpenAI clients need a base URL that ends in /v1.", "unknown_route")
 
 
+def too_much_text(most: int) -> Refusal:
+    return Refusal(413, f"Without its media, the body is larger than {most} bytes. Send less.", "body_too_large")
+
+
 def too_many_values() -> Refusal:
     return Refusal(400, f"The request holds more than {limits.VALUES} values. Send less at a time.")

@@ -39,7 +39,7 @@ class Room:
             launch = replace(launch, environment=launch.environment | {_SPIN: _SPIN_AMONG_OTHERS})
         # vLLM measures the GPU's free memory as it starts, and would count a neighbour's growth as its own.
         async with self._profiling if launch.engine == "vllm" else nullcontext():
-            return await Engine.start(launch)
+            return await Engine.start(launch, f"[{launch.model_name}] " if self.is_shared else "")
 
     async def clear_for(self, launch: LaunchSpec) -> None:
         """Unloads on-demand models until this one fits."""

@@ -102,6 +102,10 @@ def _for_llama_cpp(path: str, document: dict[str, Any], launch: LaunchSpec) -> C
         dropped += (llama_cpp_responses if path == RESPONSES.path else llama_cpp_messages).adapt(body)
         prompts = ["".join(_all_texts(body))]
     _check_sizes(body, prompts, launch)
+    # Without the usage, only one choice's tokens could be counted.
+    is_wide = len(prompts) * body.get("n", 1) > 1
+    if hides_usage := streams and is_wide and not body.get("stream_options", {}).get("include_usage"):
+        body["stream_options"] = {"include_usage": True}
     check_schemas(body)
     ignored = (*dropped, *llama_cpp_requests.ignored_names(llama_cpp_requests.adapt(body, launch)))
     if path == TOKEN_COUNT.path:
@@ -110,7 +114,8 @@ def _for_llama_cpp(path: str, document: dict[str, Any], launch: LaunchSpec) -> C
     blocks = None if path == MESSAGES.path else prompt_blocks(prompts[0])
     return Call(
         path, payload_of(body), streams, bool(body.get("stream")), len(prompts), body.get("n", 1), ignored,
-        blocks, llama_cpp_requests.demands_a_tool(body), launch.model_name, context=launch.context,
+        blocks, llama_cpp_requests.demands_a_tool(body), launch.model_name, hides_usage=hides_usage,
+        context=launch.context,
     )  # fmt: skip
 
 

@@ -51,10 +51,11 @@ def test_the_page_chats_with_each_model_and_shows_one_an_image(project, tmp_path
             page.set_default_timeout(300_000)
             page.route(lambda it: not it.startswith(url), lambda it: (elsewhere.append(it.request.url), it.abort()))
             page.goto(url)
+            page.get_by_placeholder("Message").wait_for()
 
             def say(text, expected):
-                page.get_by_placeholder("Message").fill(text)
-                page.get_by_placeholder("Message").press("Enter")
+                page.get_by_test_id("textbox").last.fill(text)
+                page.get_by_test_id("submit-button").click()
                 expect(page.get_by_test_id("bot").last).to_contain_text(expected, ignore_case=True, timeout=300_000)
 
             say("What is the capital of France?", "Paris")

@@ -1,4 +1,4 @@
-"""The clients are imported inside the tests: `make test` installs them, and `make test-quick` does not."""
+"""The clients are imported inside the tests: only `make test-long` installs them."""
 
 from dataclasses import replace
 
@@ -16,7 +16,9 @@ def endpoint(llama_server, tmp_path_factory):
     """SmolLM2 360M with a template that has tools, an embedder and a reranker."""
     model = converted_model(hub_checkpoint("HuggingFaceTB/SmolLM2-360M-Instruct"), "Q8_0", print)
     template = (llama_cpp_source(print) / "models/templates/Qwen-Qwen2.5-7B-Instruct.jinja").read_text()
-    chat = replace(launch_for(llama_server, model, 2048, 2), chat_template=template, aliases=("chat",))
+    chat = replace(
+        launch_for(llama_server, model, 2048, 2, engineArgs="--temp 0"), chat_template=template, aliases=("chat",)
+    )
     others = (embedder(llama_server), reranker(llama_server))
     with running_gateway(chat, tmp_path_factory.mktemp("clients"), others=others) as running:
         yield running

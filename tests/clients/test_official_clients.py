@@ -10,6 +10,8 @@ from tests.support.conformance import CAPITAL, CITY
 from tests.support.gateway import KEY
 from tests.support.project import ROOT
 
+pytestmark = pytest.mark.long
+
 ASKED = [{"role": "user", "content": "What is the weather in Oslo?"}]
 WEATHER = {"name": "get_weather", "description": "Get the current weather in a city"}
 CITY_NAME = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

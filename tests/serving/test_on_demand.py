@@ -66,7 +66,7 @@ def test_a_model_that_cannot_load_says_so_and_harms_no_other(gateway):
 def test_only_vllm_starts_one_engine_after_another(monkeypatch, engine, at_once):
     starting, counts = [], []
 
-    async def start(launch):
+    async def start(launch, _):
         starting.append(launch)
         await asyncio.sleep(0)
         counts.append(len(starting))

@@ -1,4 +1,4 @@
-"""One gateway before a chat model with an adapter, an embedder, a reranker and a model that sees."""
+"""One gateway before a chat model with an adapter, two embedders and a reranker."""
 
 import base64
 import math
@@ -24,7 +24,7 @@ def gateway(llama_server, gguf_model, tmp_path_factory):
     adapters = (Attachment("garbled", str(small_adapter())),)
     chat = replace(launch_for(llama_server, gguf_model, 1024, 1), aliases=("org/gpt-4o",), adapters=adapters)
     raw = replace(embedder(llama_server, "raw"), normalize=False, on_demand=True)
-    others = (embedder(llama_server), reranker(llama_server), seer(llama_server), raw)
+    others = (embedder(llama_server), reranker(llama_server), raw)
     with running_gateway(chat, tmp_path_factory.mktemp("several"), others=others) as running:
         yield running
 
@@ -36,7 +36,7 @@ def vectors(gateway, texts, model="embed", **options):
 def test_every_name_is_listed_with_its_task(gateway):
     assert [(it.id, it.task, it.images) for it in gateway.openai.models.list()] == [
         ("tiny", "chat", False), ("org/gpt-4o", "chat", False), ("garbled", "chat", False), ("embed", "embed", False),
-        ("rank", "rerank", False), ("see", "chat", True), ("raw", "embed", False),
+        ("rank", "rerank", False), ("raw", "embed", False),
     ]  # fmt: skip
     assert gateway.openai.models.retrieve("org/gpt-4o").id == "org/gpt-4o"
 
@@ -127,12 +127,19 @@ def test_an_adapter_answers_only_under_its_own_name(gateway, path):
     assert '"model":"garbled"' in events_of(gateway.chat(model="garbled", stream=True))[0]
 
 
-def test_a_photo_of_many_megabytes_is_seen(gateway):
+@pytest.mark.long
+def test_a_photo_of_many_megabytes_is_seen(llama_server, gguf_model, tmp_path):
     photo = {"type": "image_url", "image_url": {"url": image_url((255, 0, 0), padding=8 * 2**20)}}
     asked = [{"role": "user", "content": [photo, {"type": "text", "text": "What colour is this?"}]}]
 
-    assert "red" in gateway.chat(model="see", messages=asked, temperature=0).text.lower()
-    assert "takes no images" in gateway.chat(messages=asked).text
+    tools = [{"type": "function", "function": {"name": "f", "description": "x" * 2**21}}]
+
+    with running_gateway(launch_for(llama_server, gguf_model), tmp_path, others=[seer(llama_server)]) as gateway:
+        assert [it.images for it in gateway.openai.models.list()] == [False, True]
+        reply = gateway.chat(model="see", messages=asked, temperature=0).json()
+        assert "red" in reply["choices"][0]["message"]["content"].lower()
+        assert "takes no images" in gateway.chat(messages=asked).text
+        assert gateway.chat(model="see", tools=tools).status_code == 413
 
 
 def test_no_route_fetches_an_image_or_unpacks_a_huge_one(gateway):
@@ -144,7 +151,7 @@ def test_no_route_fetches_an_image_or_unpacks_a_huge_one(gateway):
                 ("/v1/responses", "input", {"type": "input_image", "image_url": url}),
                 ("/v1/messages", "messages", {"type": "image", "source": {"type": "url", "url": url}}),
             ):
-                reply = gateway.post({"model": "see", key: [{"role": "user", "content": [part]}]}, path)
+                reply = gateway.post({key: [{"role": "user", "content": [part]}]}, path)
                 assert (reply.status_code, words in reply.text) == (400, True)
         bait.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -156,7 +163,7 @@ def test_each_engines_metrics_are_told_apart(gateway):
     (running,) = (it for it in families if it.name == "llamacpp:requests_processing")
 
     assert len(families) == len({it.name for it in families})
-    assert {"tiny", "embed", "rank", "see"} <= {sample.labels["model"] for sample in running.samples}
+    assert {"tiny", "embed", "rank"} <= {sample.labels["model"] for sample in running.samples}
 
 
 def test_engines_that_share_the_cores_spin_less(gateway):

@@ -57,9 +57,11 @@ def open_playground(
             sources=sources, file_types=["image"], file_count="multiple", placeholder="Message", show_label=False,
             stop_btn=True, render=False,
         )  # fmt: skip
+        talk = gradio.Chatbot(show_label=False, buttons=["copy", "copy_all"], scale=1, render=False)
         gradio.ChatInterface(
             answer,
             multimodal=True,
+            chatbot=talk,
             textbox=box,
             additional_inputs=choices,
             concurrency_limit=None,
