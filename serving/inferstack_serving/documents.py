@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from inferstack_serving import limits
 from inferstack_serving.bodies import Body
-from inferstack_serving.refusal import Refusal
+from inferstack_serving.refusal import Refusal, too_much_text
 
 _Kind = TypeVar("_Kind", bound=Body)
 
@@ -18,7 +18,7 @@ def body_of(raw: bytes, context: int) -> dict[str, Any]:
     # A larger body is allowed for the media in it. As that many values, it would hold up every other request.
     most = limits.body_bytes(context)
     if len(raw) > most and sum(map(raw.count, (b",", b"[", b"{"))) > most // 2:
-        raise Refusal(413, f"Without its media, the body is larger than {most} bytes. Send less.", "body_too_large")
+        raise too_much_text(most)
     return decoded(raw.removeprefix(BOM_UTF8))
 
 
@@ -54,7 +54,7 @@ def typed(kind: type[_Kind], document: dict[str, Any]) -> _Kind:
         # Of a union's complaints, the one that got furthest is about what the client meant.
         detail = max(error.errors(include_input=False, include_url=False), key=lambda it: len(it["loc"]))
     param = ".".join(_known_steps(document, detail["loc"]))[:200]
-    if param.endswith("image_url.url"):
+    if param.endswith(("image_url.url", "source.url")):
         raise Refusal(400, "Send images inline, as data:image/... URLs. This server fetches none.", param=param)
     raise Refusal(400, f"{param}: {detail['msg'][:300]}.", param=param)
 
