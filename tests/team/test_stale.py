@@ -101,6 +101,9 @@ def test_a_rotation_that_was_stashed_is_not_ended(team):
     team.git(team.a, "stash")
 
     assert "end the key in use" in team.refusal(team.a, FIRST)
+    team.write(team.a, other := {**FIRST, "apiKey": "typed on purpose"})
+    team.commit(team.a)
+    team.up(team.a, other)
 
 
 def test_outside_git_only_a_way_back_is_refused(team, tmp_path):

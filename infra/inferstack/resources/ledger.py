@@ -53,10 +53,10 @@ class Ledger(Record):
 
     def _refuse_stale(self, changed: list[str], settings: Mapping[str, str], checkout: Checkout) -> None:
         ends_key = API_KEY in changed and not self._keeps_key(settings)
-        # Without edits, the checkout that deployed a key has lost it, as to `git stash`.
-        trusts_own = not ends_key or checkout.has_edits
-        if any((trusts_own and checkout.made(it)) or checkout.has_pulled(it) for it in self.witnesses):
-            return
+        for witness in self.witnesses:
+            is_own = checkout.made(witness) and not (ends_key and checkout.has_dropped_edits(witness))
+            if is_own or checkout.has_pulled(witness):
+                return
         # Outside git, nothing tells a new value from one that has missed a change.
         has_history = checkout.has_history
         undone = [

@@ -59,9 +59,9 @@ class Checkout:
     def has_history(self) -> bool:
         return bool(self.now.files) and git(self.folder, "rev-parse", "--is-shallow-repository") == "false"
 
-    @property
-    def has_edits(self) -> bool:
-        return not self.now.files or not self._holds(["HEAD"], self.now)
+    def has_dropped_edits(self, other: Snapshot) -> bool:
+        """Whether it is back at the bare commit that `other` had edited, as after `git stash`."""
+        return bool(self.now.files) and self.now.commit == other.commit and self._holds(["HEAD"], self.now)
 
     def made(self, other: Snapshot) -> bool:
         """Whether that was this very checkout, which has not gone to an older commit since."""
