@@ -47,8 +47,9 @@ def main() -> None:
         own = [it for it in results if it[0]["engine"] == engine]
         for row, shipped, left_out in own:
             print(f"  {row['model'] + ' on ' + row['gpu']:<60} {shipped:+8.1%} {left_out:+8.1%}")
-        for name, summary in (("median", median), ("worst", max)):
-            print(f"  {name:<60}", *(f"{summary([abs(it[column]) for it in own]):8.1%}" for column in (1, 2)))
+        columns = [abs(it[1]) for it in own], [abs(it[2]) for it in own]
+        print(f"  {'median':<60}", *(f"{median(it):8.1%}" for it in columns))
+        print(f"  {'worst':<60}", *(f"{max(it):8.1%}" for it in columns))
 
 
 if __name__ == "__main__":

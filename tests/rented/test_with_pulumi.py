@@ -49,6 +49,7 @@ def test_the_runpod_stack_with_llama_cpp(tmp_path, mirror, llama_server, gguf_mo
         given = launched(environment)
         (file,) = given["download"]["files"]
         weights, file["size"] = tmp_path / "volume/models" / given["download"]["folder"] / file["name"], None
+        file["sha256"] = None
         weights.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             weights.hardlink_to(copy)
