@@ -51,10 +51,7 @@ def note_use(record: ServerRecord, launches: Sequence[LaunchSpec], sources: Iter
 def kept_files(record: ServerRecord, name: str) -> list[Path] | None:
     """Those that have served this launch so far, if they are sound. A new converter alone must not replace them."""
     with suppress(OSError, ValueError):
-        note = json.loads((processes.run_folder(record.deployment_id) / _NOTE).read_text())
-        # A note of one model has no `files`.
-        known = note.get("files") or {note["engine"]: [note["model"]]}
-        files = [] if record.upgrading else list(map(Path, known.get(_engine_key(record, name), ())))
+        files = [] if record.upgrading else list(map(Path, _noted(record, name)))
         parts = _weights_in(map(str, files))
         if parts and all(map(Path.exists, files)) and all(seals.is_sound(it, thorough=True) for it in parts):
             for part in parts:
@@ -84,7 +81,9 @@ def runs_on_damage(record: ServerRecord) -> bool:
                 seals.is_sound(file, thorough=False, sha256=checksums.get(file))
             if _damages(weights) not in (0, int(process.environ().get(_DAMAGES, 0))):
                 return True
-    return False
+    # No process shows a model that waits for its first request, or one that the gateway has stopped for damage.
+    noted = _weights_in(file for name in record.models for file in _noted(record, name))
+    return any(file.exists() and not seals.is_sound(file, thorough=False) for file in noted)
 
 
 def uses() -> Iterator[Use]:
@@ -100,6 +99,15 @@ def uses() -> Iterator[Use]:
         with suppress(OSError, ValueError):
             owner = note.parent.name
             yield from (Use(owner, Path(it), owner in running) for it in json.loads(note.read_text())["paths"])
+
+
+def _noted(record: ServerRecord, name: str) -> list[str]:
+    with suppress(OSError, ValueError):
+        note = json.loads((processes.run_folder(record.deployment_id) / _NOTE).read_text())
+        # A note of one model has no `files`.
+        known = note.get("files") or {note["engine"]: [note["model"]]}
+        return list(known.get(_engine_key(record, name), ()))
+    return []
 
 
 def _weights_of(launch: LaunchSpec) -> list[Path]:
