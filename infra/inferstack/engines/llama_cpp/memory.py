@@ -15,10 +15,13 @@ _CACHE_TYPES = {
     "q5_0": 22 / 32, "q5_1": 24 / 32,
 }  # fmt: skip
 _CELL_STEP = 256
-_GATEWAY = 80 * MIB
-_PROCESS = 40 * MIB
+_GATEWAY = 58 * MIB
+_PROCESS = 26 * MIB
+# The plan is close to the peak, so a default does not count on the last of a node.
+_ROOM_IN_A_POD = 64 * MIB
 _CUDA_CONTEXT = 512 * MIB
-_TOKENIZER_BYTES_A_TOKEN = 300
+# With one merge a token it takes about 350, and some vocabularies have two.
+_TOKENIZER_BYTES_A_TOKEN = 500
 _SAMPLER_BYTES_A_TOKEN = 24
 # The longest n-gram draft. Each drafted token needs its own row of logits.
 _DRAFT_TOKENS = 48
@@ -98,8 +101,8 @@ class LlamaCppMemory:
         if available is None:
             return _SLOTS_WITHOUT_LIMIT
         comfortable = available * (0.5 if self._limits.shared and (device.kind == "cpu" or device.unified) else 0.9)
-        share = self._limits.share_bytes
-        for limit in (share,) if share else filter(None, (self._machine.bytes_for_each_of_two, comfortable)):
+        share, for_two = self._limits.share_bytes, self._machine.bytes_for_each_of_two
+        for limit in (share,) if share else filter(None, (for_two and for_two - _ROOM_IN_A_POD, comfortable)):
             for slots in range(_MOST_SLOTS if self._chats else _SLOTS_FOR_VECTORS, 1, -1):
                 memory = self.memory(context, slots)
                 if memory.total <= limit and not memory.shortage:
@@ -171,7 +174,9 @@ class LlamaCppMemory:
         tokens = self._at_once(context)
         layer = tokens * (4 * (3 * shape.widest + 4 * shape.hidden) + attention)
         logits = 0 if shape.is_encoder else 4 * shape.vocab * min(tokens, self._output_rows(context, slots))
-        return layer + logits + (self._vision.activation_bytes if self._vision else 0)
+        # The logits take the place of the layers' activations, all but the last. Only a CPU's buffer has been watched.
+        shared = min(layer - 4 * tokens * shape.hidden, logits) if self._machine.device.kind == "cpu" else 0
+        return layer + logits - shared + (self._vision.activation_bytes if self._vision else 0)
 
     def _host_bytes(self, context: int, slots: int) -> int:
         shape = self._shape

@@ -1,0 +1,70 @@
+"""The gateway and the engine, as the `local` target would start them for some settings."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+import psutil
+
+from inferstack.contract.planner import choose_plan, read_facts
+from inferstack.engines.launch import download_of, launch_of
+from inferstack.engines.run import sole_run
+from inferstack.models.facts import ModelFacts
+from inferstack.paths import cache_dir
+from inferstack.plan import Plan
+from inferstack.settings.parsing import parse_settings
+from inferstack.spec import Spec
+from inferstack.targets import find_target
+from inferstack.toolchain.converter import converted_model
+from inferstack.toolchain.engine_build import compiled_engine
+from inferstack_serving.launch import LAUNCH_VARIABLE
+from inferstack_serving.weights import fetch
+
+MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+@dataclass(frozen=True)
+class Server:
+    spec: Spec
+    facts: ModelFacts
+    plan: Plan
+    url: str
+    gateway: psutil.Process
+
+
+@contextmanager
+def planned_server(**settings: object) -> Iterator[Server]:
+    spec = parse_settings({"target": "local", "hardware": "cpu", "auth": False, **settings}, "model")
+    target = find_target(spec.target)
+    facts = read_facts(target, spec, spec.models[0], None)
+    plan, download = choose_plan(target, spec, [facts]).plan, download_of(facts)
+    assert download
+    folder = fetch(download, cache_dir() / "models", None, print).parent
+    model = converted_model(folder, getattr(spec.model, "quant", None), print)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = launch_of(sole_run(spec, facts, plan), spec.auth, str(compiled_engine(print) / "llama-server"))
+    launch = replace(launch, download=None, model_path=str(model), port=port)
+    url, environment = f"http://127.0.0.1:{port}", {**os.environ, LAUNCH_VARIABLE: launch.to_json()}
+    command = [sys.executable, "-m", "inferstack_serving"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not _is_ready(url):
+                if process.poll() is not None:
+                    sys.exit("The gateway did not start.")
+                time.sleep(0.2)
+            yield Server(spec, facts, plan, url, psutil.Process(process.pid))
+        finally:
+            process.terminate()
+
+
+def _is_ready(url: str) -> bool:
+    with suppress(OSError), urllib.request.urlopen(f"{url}/health", timeout=5):
+        return True
+    return False
