@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +8,9 @@ from tests.support.mirror import mirroring
 from tests.support.models import small_gguf
 
 pytest_plugins = ["tests.lab.fixtures"]
+
+# Plans must not depend on what this machine has measured, nor wait for a measurement.
+os.environ["INFERSTACK_MEASURE"] = "off"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -124,6 +124,8 @@ class MachinePlan(_Frozen):
     cpus: float | None = None
     # What sidecars and the node's own pods take; part of the first model's `overhead_bytes`.
     neighbour_bytes: int = 0
+    # The speeds rest on a trial of this very processor.
+    is_measured: bool = False
 
 
 class Plan(MachinePlan, _Versioned):

@@ -79,6 +79,16 @@ def test_bench_measures_each_level_beside_the_estimate(project):
         (4, 0, 0),
     ]
     assert all(0 < it["firstTokenSecondsP50"] <= it["firstTokenSecondsP95"] for it in report["results"])
+    alone, four = (it["predicted"] for it in report["results"])
+    assert 0 < alone["firstTokenSecondsP50"] < four["firstTokenSecondsP50"]
+    assert (four["tokensPerSecond"] > four["streamTokensPerSecond"], report["machineMeasured"]) == (True, False)
+
+
+def test_bench_sends_prompts_of_the_size_asked_for(project):
+    table = inferstack(project, "bench", "-c1", "--requests=1", "--max-tokens=4", "--prompt-tokens=150").stdout
+
+    assert 145 <= int(re.search(r"predicted for (\d+) new tokens in and 4 out, from defaults", table)[1]) <= 155
+    assert len(re.findall(r"[\d.]+ \([\d.]+\)", table)) == 3
 
 
 def test_orphans_never_removes_another_deployments(project):
@@ -101,6 +111,8 @@ def test_orphans_never_removes_another_deployments(project):
         (("chat", " "), 2, "The prompt is empty"),
         (("chat", "word " * 600), 1, "context size"),
         (("bench", "-c", "0"), 2, "--concurrency"),
+        (("bench", "--prompt-tokens", "many"), 2, "--prompt-tokens"),
+        (("bench", "--prompt-tokens", "8k"), 2, "more than the context"),
         (("chatt",), 2, "chat"),
     ],
 )

@@ -34,4 +34,5 @@ def assert_commands_work(project, chat=True):
     if chat:
         assert "tokens" in inferstack(project, "chat", *stack, "--max-tokens=4", "Name a colour.").stderr
         bench = inferstack(project, "bench", *stack, "-c", "2", "--requests=1", "--max-tokens=4", "--json")
-        assert [result["failed"] for result in json.loads(bench.stdout)["results"]] == [0]
+        (result,) = json.loads(bench.stdout)["results"]
+        assert (result["failed"], "firstTokenSecondsP50" in result["predicted"]) == (0, True)

@@ -1,6 +1,7 @@
 """Plans from a few settings, for models of the bundled catalog."""
 
 from inferstack.contract import planner
+from inferstack.engines.cpu_speeds import TENSOR_TYPES, CpuSpeeds
 from inferstack.models.catalog import catalog_facts
 from inferstack.models.facts import Packing
 from inferstack.paths import cache_dir
@@ -19,6 +20,9 @@ R1_70B = "RedHatAI/DeepSeek-R1-Distill-Llama-70B-quantized.w4a16"
 LLAMA_70B = "RedHatAI/Llama-3.3-70B-Instruct-quantized.w4a16"
 LLAMA_70B_FP8 = "RedHatAI/Llama-3.3-70B-Instruct-FP8-dynamic"
 LLAMA_405B = "RedHatAI/Meta-Llama-3.1-405B-Instruct-quantized.w4a16"
+SPEEDS = CpuSpeeds(
+    2, {kind: [8e-11, 1.2e-10, 2e-10, 4e-10, 1.5e-9] for kind in TENSOR_TYPES}, 5e-5, [3e-8, 6e-8], [4e-9, 6e-9], 1e-8
+)
 
 
 def read_facts(spec, token):

@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from inferstack.cli.options import EndpointName, Json, Stack
+from inferstack.errors import Mistake, Problem, SettingsError
 
 if TYPE_CHECKING:
     from inferstack.live.load import Measurement
+    from inferstack.plan import Outlook
+
+_COLUMNS = {
+    "Clients": ("concurrency", 0), "Tokens/s in all": ("tokensPerSecond", 1),
+    "Tokens/s a stream": ("streamTokensPerSecond", 1), "First token p50, s": ("firstTokenSecondsP50", 3),
+    "p95, s": ("firstTokenSecondsP95", 3), "$/million tokens": ("usdPerMillionTokens", 2), "Failed": ("failed", 0),
+}  # fmt: skip
 
 
 def bench(
@@ -21,54 +29,78 @@ def bench(
     max_tokens: Annotated[int, typer.Option(min=2, help="Tokens in each reply.")] = 128,
     as_json: Json = False,
     endpoint: EndpointName = None,
+    prompt_tokens: Annotated[
+        str | None, typer.Option(help="Tokens in each prompt, such as 500 or 2k. Default: one sentence.")
+    ] = None,
 ) -> None:
-    """Measure speed and the price of a million generated tokens, beside the plan's estimate.
+    """Measure speed and the price of a million generated tokens, beside what the planner predicts.
 
     \b
     inferstack bench -s runpod-gpu
-    inferstack bench -s local -c 1 -c 16 --json
+    inferstack bench -s local -c 1 -c 16 --prompt-tokens 500 --json
     """
     import asyncio
     import random
 
-    from inferstack.cli.output import figure, print_table, printable
+    from inferstack.cli.output import printable
     from inferstack.live.access import Access
     from inferstack.live.client import client_for
     from inferstack.live.load import measure
+    from inferstack.live.prediction import Predictor
     from inferstack.live.stack import LiveStack
 
     async def measure_all(access: Access, levels: list[int]) -> list["Measurement"]:
-        chance = random.Random()
+        chance, options = random.Random(), {"max_tokens": max_tokens, "ignore_eos": True}
         async with client_for(access) as client:
             await measure(client, 1, 1, chance, max_tokens=2)  # wakes a replica that scaled to zero
-            return [
-                await measure(client, it, requests, chance, max_tokens=max_tokens, ignore_eos=True) for it in levels
-            ]
+            return [await measure(client, it, requests, chance, prompt or 0, **options) for it in levels]
 
-    live = LiveStack.load(stack, endpoint)
+    prompt, live = _prompt_size(prompt_tokens), LiveStack.load(stack, endpoint)
     with live.connected() as access:
         plan = live.outputs["plan"]
-        slots = int(plan["concurrency"])
+        slots, context = int(plan["concurrency"]), int(plan["context"])
+        if prompt and prompt + max_tokens > context:
+            reason = f"and a reply of {max_tokens} tokens are more than the context of {context}"
+            raise SettingsError([Problem("--prompt-tokens", prompt, reason, "Lower it or --max-tokens")])
         measured = asyncio.run(measure_all(access, concurrency or sorted({1, min(4, slots), slots})))
-    results = [_result(measurement, plan.get("usdPerHour")) for measurement in measured]
+    predictor = Predictor.of(live, lambda message: typer.echo(message, err=True))
+    results = [_result(it, predictor.outlook(it) if predictor else None, plan.get("usdPerHour")) for it in measured]
     for failure in dict.fromkeys(failure for it in measured for failure in it.failures):
         typer.echo(f"A request failed: {printable(failure)}", err=True)
-    estimate = plan.get("tokensPerSecond")
+    is_measured = predictor is not None and predictor.is_measured
+    report = {"estimatedTokensPerSecond": plan.get("tokensPerSecond"), "machineMeasured": is_measured}
     if as_json:
-        typer.echo(json.dumps({"estimatedTokensPerSecond": estimate, "results": results}, indent=2))
-        return
-    columns = {
-        "Clients": ("concurrency", 0), "Tokens/s in all": ("tokensPerSecond", 1),
-        "Tokens/s a stream": ("streamTokensPerSecond", 1), "First token p50, s": ("firstTokenSecondsP50", 3),
-        "p95, s": ("firstTokenSecondsP95", 3), "$/million tokens": ("usdPerMillionTokens", 2), "Failed": ("failed", 0),
-    }  # fmt: skip
-    print_table(list(columns), ([figure(it[key], digits) for key, digits in columns.values()] for it in results))
+        typer.echo(json.dumps({**report, "results": results}, indent=2))
+    else:
+        _print(results, plan.get("tokensPerSecond"), is_measured)
+
+
+def _prompt_size(typed: str | None) -> int | None:
+    from inferstack.values import parse_tokens
+
+    try:
+        return None if typed is None else parse_tokens(typed, least=1)
+    except Mistake as mistake:
+        raise SettingsError([Problem("--prompt-tokens", typed, mistake.reason, "Use a count, such as 500")]) from None
+
+
+def _print(results: list[dict[str, Any]], estimate: float | None, is_measured: bool) -> None:
+    from inferstack.cli.output import figure, print_table
+
+    def cell(result: dict[str, Any], key: str, digits: int) -> str | None:
+        measured, predicted = figure(result[key], digits), figure(result["predicted"].get(key), digits)
+        return f"{measured or '-'} ({predicted or '?'})" if key in result["predicted"] else measured
+
+    print_table(list(_COLUMNS), ([cell(it, *column) for column in _COLUMNS.values()] for it in results))
+    basis = "from a trial of this machine" if is_measured else "from defaults: this hardware is not measured"
+    sizes = f"{results[0]['promptTokens']} new tokens in and {results[0]['replyTokens']} out"
+    typer.echo(f"In brackets: predicted for {sizes}, {basis}.")
     typer.echo(
         f"The plan estimated {estimate:.0f} tokens/s for one stream." if estimate else "The plan has no estimate."
     )
 
 
-def _result(measured: "Measurement", usd_per_hour: float | None) -> dict[str, Any]:
+def _result(measured: "Measurement", outlook: "Outlook | None", usd_per_hour: float | None) -> dict[str, Any]:
     millions_an_hour = measured.tokens_per_second * 3600 / 1e6
     return {
         "concurrency": measured.clients,
@@ -80,4 +112,11 @@ def _result(measured: "Measurement", usd_per_hour: float | None) -> dict[str, An
         if usd_per_hour is None or not millions_an_hour
         else usd_per_hour / millions_an_hour,
         "failed": len(measured.failures),
+        "promptTokens": measured.prompt_tokens,
+        "replyTokens": measured.reply_tokens,
+        "predicted": {
+            "tokensPerSecond": outlook and outlook.total_tokens_per_second,
+            "streamTokensPerSecond": outlook and outlook.tokens_per_second_under_load,
+            "firstTokenSecondsP50": outlook and outlook.first_token_seconds,
+        },
     }

@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from inferstack.contract.abilities import Measures
 from inferstack.contract.planner import allowed_engines, offer_of
 from inferstack.engines import reads_only_gguf
 from inferstack.errors import Problem, SettingsError
@@ -75,14 +76,20 @@ class Comparison:
         return {"model": self.facts.reference, "options": [plan.as_option() for plan in self.plans]}
 
 
-def compare(settings: Mapping[str, object], budget: float | None = None) -> Comparison:
+def compare(
+    settings: Mapping[str, object], budget: float | None = None, tell: Callable[[str], None] = print
+) -> Comparison:
     """Each target's best plan; with a target among the settings, a plan for each of its devices."""
     specs = _specs(settings)
     facts = _facts(specs)
     rows: list[_Row] = []
     notes, refused, unsuitable = list(facts.notes), {}, {}
     for spec in specs:
-        offer = offer_of(find_target(spec.target), spec)
+        target = find_target(spec.target)
+        # Only who asks about this machine, or about a load, waits for a measurement.
+        if isinstance(target, Measures) and (settings.get("target") or spec.load.users) and _may_use_cpu(spec):
+            target.measure(spec, tell)
+        offer = offer_of(target, spec)
         try:
             candidates = Candidates(spec, [facts], offer)
         except WrongFormat as error:
@@ -108,10 +115,25 @@ def compare(settings: Mapping[str, object], budget: float | None = None) -> Comp
     if len(specs) > 1 or offer.hardware.supply is not Supply.AT_HAND:
         rows.sort(key=lambda row: rank(row[0]))
     notes += [note for plan, *_ in rows[:_MOST_WARNED] if plan.fits for note in crowding(specs[0], plan)]
+    notes += _speed_notes([plan for plan, *_ in rows])
     if budget is not None:
         rows = _within(budget, rows)
     plans, sources = tuple(row[0] for row in rows), tuple(row[1:] for row in rows)
     return Comparison(facts, plans, tuple(dict.fromkeys(notes)), specs[0].load, budget, sources)
+
+
+def _may_use_cpu(spec: Spec) -> bool:
+    devices = find_target(spec.target).hardware(spec).devices
+    named = [machine.device for name in spec.hardware if (machine := find_machine(name, devices))]
+    return any(device.kind == "cpu" for device in (named if spec.hardware else devices))
+
+
+def _speed_notes(plans: list[Plan]) -> list[str]:
+    guessed = dict.fromkeys(it.target for it in plans if it.device == "cpu" and it.cpus and not it.is_measured)
+    if not guessed:
+        return []
+    advice = f" `--target {_PLAIN_TARGET}` measures this machine, once it has an engine." * (_PLAIN_TARGET in guessed)
+    return [f"Not measured: the CPU speeds of {', '.join(guessed)} are defaults.{advice}"]
 
 
 def _within(budget: float, rows: list[_Row]) -> list[_Row]:

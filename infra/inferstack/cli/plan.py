@@ -59,6 +59,7 @@ def plan(
             "load.tokensPerSecond": tokens_per_second,
         },
         _monthly_usd(budget),
+        lambda message: typer.echo(message, err=True),
     )
     if html:
         from inferstack.cli.plan_page import page

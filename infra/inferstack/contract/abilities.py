@@ -1,7 +1,7 @@
 """What only some targets can do. The shared code asks with `isinstance`, and refuses settings that need the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar
 
 from inferstack.contract.account import Account
@@ -38,6 +38,12 @@ class QuotesPrices(ABC):
     @abstractmethod
     def live_prices(self, spec: Spec) -> Mapping[str, float]:
         """For `PriceList.updated`. Empty where no key is at hand."""
+
+
+class Measures(ABC):
+    @abstractmethod
+    def measure(self, spec: Spec, tell: Callable[[str], None]) -> None:
+        """Times its processor unless that is done, so that its `hardware` has the speeds. It may take 20 s."""
 
 
 class Settles(ABC):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from inferstack.engines.cpu_speeds import CpuSpeeds
+
 # A pod asks for more than the plan counts.
 POD_MARGIN = 1.15
 _SECOND_SIDECAR = 64 * 2**20
@@ -27,6 +29,8 @@ class Device:
     neighbour_bytes: int = 0
     # In a sentence, where the name would say too little.
     label: str | None = None
+    # Of a processor that has been measured.
+    speeds: CpuSpeeds | None = None
     # Dense, on 16-bit numbers.
     teraflops: float | None = None
     # NVIDIA's compute capability, times ten.

@@ -33,6 +33,9 @@ class Reply:
     text: str = ""
     tokens: int = 0
     finish_reason: str | None = None
+    # As the engine counts them, if it tells; and how many of them it had in its cache.
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
     # Seconds from the request's start.
     first_token: float = 0
     last_token: float = 0
@@ -72,7 +75,9 @@ class Client:
                 chunk = json.loads(line[6:])
                 if "error" in chunk:
                     raise EndpointFailure(f"The reply broke off: {_message(chunk)}", 200)
-                counted = (chunk.get("usage") or {}).get("completion_tokens", counted)
+                if usage := chunk.get("usage"):
+                    counted, reply.prompt_tokens = usage.get("completion_tokens"), usage.get("prompt_tokens") or 0
+                    reply.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
                 for choice in chunk.get("choices", ()):
                     _take(choice, reply, time.perf_counter() - started, on_text)
         if reply.finish_reason is None:

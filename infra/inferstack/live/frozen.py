@@ -14,7 +14,7 @@ from inferstack.values import MASK
 
 def model_and_revision(stack: LiveStack, reveal: bool = False) -> tuple[str | None, str | None]:
     """A model that its user made a secret is masked, unless `reveal`."""
-    frozen = _frozen(stack)
+    frozen = frozen_of(stack)
     if not reveal and frozen and json.loads(frozen.launch_inputs).get("sensitive"):
         return MASK, stack.outputs.get("revision")
     if "model" in stack.outputs:
@@ -27,7 +27,7 @@ def model_and_revision(stack: LiveStack, reveal: bool = False) -> tuple[str | No
 
 def models_beside(stack: LiveStack, reveal: bool = False) -> dict[str, Json]:
     """The `model` and `revision` of each other model and each adapter, masked likewise."""
-    found, frozen = stack.outputs.get("models") or {}, _frozen(stack)
+    found, frozen = stack.outputs.get("models") or {}, frozen_of(stack)
     masks = not reveal and frozen and json.loads(frozen.launch_inputs).get("sensitive")
     return {
         name: {"model": MASK if masks else it["model"], "revision": it.get("revision")} for name, it in found.items()
@@ -40,7 +40,7 @@ def is_outdated(stack: LiveStack) -> bool | None:
     # Format 1 recorded none.
     if launched is None or operations_of(stack.locator).has_outdated_gateway():
         return True
-    if frozen := _frozen(stack):
+    if frozen := frozen_of(stack):
         spec, target = spec_and_target(json.loads(frozen.settings))
         if plan := next((it for it in frozen.plans if it.as_option() == stack.outputs["plan"]), None):
             return bool(digest(target.render(frozen.draft(spec, plan))) != launched["digest"])
@@ -59,5 +59,5 @@ def restart_notice(stack: LiveStack) -> str:
     return f"{name}: an upgrade restarts the engine, which loads the model again. The URL stays."
 
 
-def _frozen(stack: LiveStack) -> Frozen | None:
+def frozen_of(stack: LiveStack) -> Frozen | None:
     return next((Frozen.read(it["inputs"]) for it in stack.resources if it["type"].endswith("/inferstack:Plan")), None)

@@ -65,6 +65,7 @@ def plan_of(works: Sequence[Workload], placed: Placed) -> Plan:
         device_count=machine.count,
         provider_id=device.provider_id,
         cpus=device.cpus,
+        is_measured=device.speeds is not None,
         neighbour_bytes=device.neighbour_bytes,
         models=tuple(part.model for part in placed.parts),
         replicas=replicas,

@@ -10,7 +10,7 @@ def summary(plan: Plan, name: str = "model") -> str:
     """`name` is the first model's."""
     replicas = f", {plan.replicas} replicas for the load" if plan.chose_replicas else ""
     heading = f"{plan.target}: {plan.engine} on {plan.hardware}{_split(plan)}{replicas}, {_VERDICTS[plan.fits]}"
-    models = [f"  serves  {_each(model, name)}" for model in plan.models] if plan.models[1:] else _sole(plan.models[0])
+    models = [f"  serves  {_each(model, name)}" for model in plan.models] if plan.models[1:] else _sole(plan)
     start = [f"  start   about {plan.start_minutes:g} minutes the first time"] if plan.start_minutes else []
     return "\n".join(
         (heading, f"  memory  {_memory(plan)}", *models, *_load(plan), *start, f"  price   {_price(plan)}")
@@ -32,11 +32,13 @@ def _load(plan: Plan) -> list[str]:
     return [f"  load    {outlook.users} at once of {sizes}: {', '.join(str(part) for part in parts if part)}"]
 
 
-def _sole(model: ModelPlan) -> list[str]:
+def _sole(plan: Plan) -> list[str]:
+    model = plan.models[0]
     if model.task != "chat":
         return [f"  serves  {model.task}, {_limits(model)}"]
     rate = model.tokens_per_second
-    speed = f"about {speed_text(rate)} tokens/s for one stream (an estimate)" if rate else "unknown"
+    basis = "" if plan.device != "cpu" else f"; this CPU is {'measured' if plan.is_measured else 'not measured'}"
+    speed = f"about {speed_text(rate)} tokens/s for one stream (an estimate{basis})" if rate else "unknown"
     return [f"  serves  {_limits(model)}", f"  speed   {speed}"]
 
 

@@ -128,6 +128,9 @@ def _tools(root: Path) -> Iterator[Entry]:
     for path in _named(root / "converter", f"{_RELEASE}|{_LEFT_OVER}"):
         whole = (path,) if (path / "complete").exists() else ()
         yield Entry("converter", path.name, (path,), whole, (*path.parent.glob("*.lock"), path))
+    for path in _named(root / "speed", r"[0-9a-f]{12}-[0-9a-f]{12}\.json"):
+        name = (seals.seal_of(path) or seals.Seal()).origin or path.name
+        yield Entry("speed", name, (path,), (path,), (path.with_name("lock"),))
     for path in _named(root / "pulumi", f"v?{_RELEASE}|conda-forge"):
         yield Entry("pulumi", path.name, (path,), (), (path.with_name("lock"),))
 

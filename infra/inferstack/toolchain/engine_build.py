@@ -55,6 +55,12 @@ def compiled_engine(progress: Progress) -> Path:
     return programs
 
 
+def built_engine() -> Path | None:
+    """As `compiled_engine`, if that need not compile."""
+    programs = _folder(_options()) / "bin"
+    return programs if seals.is_sound(programs, thorough=False) else None
+
+
 def _folder(options: list[str]) -> Path:
     # Machines that share a home folder must not run each other's instructions.
     machine = f"{RELEASE}-{platform.machine()}-{key_of(options, host.cpu_flags())[:12]}"

@@ -11,7 +11,7 @@ from inferstack.engines.llama_cpp.arguments import REQUIRED_FLAGS
 from inferstack.errors import Problem, SettingsError
 from inferstack.toolchain import host
 from inferstack.toolchain.commands import Progress
-from inferstack.toolchain.engine_build import compiled_engine
+from inferstack.toolchain.engine_build import built_engine, compiled_engine
 
 
 def choose_server(forced: str | None, progress: Progress) -> Path:
@@ -27,6 +27,16 @@ def choose_server(forced: str | None, progress: Progress) -> Path:
             return Path(found).absolute()
         progress(f"Not using {found}: it {flaw}. Set local.serverPath to use it anyway.")
     return compiled_engine(progress) / "llama-server"
+
+
+def server_at_hand(forced: str | None) -> Path | None:
+    """As `choose_server`, but None where that would compile."""
+    if forced:
+        return Path(forced)
+    if (found := shutil.which("llama-server")) and flaw_of(Path(found)) is None:
+        return Path(found).absolute()
+    programs = built_engine()
+    return programs and programs / "llama-server"
 
 
 def flaw_of(server: Path) -> str | None:

@@ -15,6 +15,13 @@ _EXTENSIONS = {
 }  # fmt: skip
 
 
+def cpu_name() -> str:
+    if sys.platform == "darwin":
+        return _output("sysctl", "-n", "machdep.cpu.brand_string").strip()
+    name = re.search(r"^(?:model name|CPU part)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return name[1].strip() if name else platform.machine()
+
+
 def cpu_flags() -> list[str]:
     """Everything that `-march=native` may rely on."""
     if sys.platform == "darwin":

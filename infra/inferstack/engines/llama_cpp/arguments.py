@@ -17,6 +17,10 @@ REQUIRED_FLAGS = (
     "--spec-type",
     "ngram-simple",
 )
+# When something else wants a core, a thread that spins for long holds up the one that it waits for.
+CPU_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
+# Every token reads all the weights, which is faster from huge pages than from a mapped file.
+IN_HUGE_PAGES = {"LLAMA_ARG_LOAD_MODE": "none", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _MICRO_BATCH = 512
 _OWN_PROJECTOR = ("-mm", "--mmproj", "-mmu", "--mmproj-url", "LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL")
 
@@ -67,14 +71,12 @@ def server_arguments(run: Run) -> list[str]:
 
 def environment(run: Run) -> dict[str, str]:
     """docs/performance.md has what each variable gains. An engine that does not know one ignores it."""
-    tuned = {}
+    tuned: dict[str, str] = {}
     if run.machine.device == "cpu":
-        # When something else wants a core, a thread that spins for long holds up the one that it waits for.
-        tuned["GOMP_SPINCOUNT"] = "3000"
-        # Every token reads all the weights, which is faster from huge pages than from a mapped file.
+        tuned |= CPU_ENVIRONMENT
         # A model that does not fit stays mapped, so that the kernel can page it.
         if run.plan.fits is not False:
-            tuned |= {"LLAMA_ARG_LOAD_MODE": "none", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+            tuned |= IN_HUGE_PAGES
     return {**tuned, **run.settings.engine_env}
 
 

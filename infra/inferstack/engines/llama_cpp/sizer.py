@@ -7,7 +7,9 @@ from functools import partial
 from inferstack.engines.devices import Limits, Machine
 from inferstack.engines.llama_cpp.arguments import conversion_of, wants_projector, whole_input_batch
 from inferstack.engines.llama_cpp.memory import LlamaCppMemory
+from inferstack.engines.llama_cpp.pace import MeasuredPace
 from inferstack.engines.llama_cpp.weights import loaded_weights, projector_bytes
+from inferstack.engines.pace import Pace
 from inferstack.engines.sizer import Memory, MemoryModel, Sizer, Split
 from inferstack.engines.weights import Weights
 from inferstack.models.facts import Shape
@@ -48,6 +50,13 @@ class LlamaCppSizer(Sizer):
 
     def batch_tokens(self, machine: Machine) -> int:
         return self.options.whole("-b", "--batch-size", "LLAMA_ARG_BATCH", default=2048, least=1)
+
+    def pace(self, shape: Shape, weights: Weights, machine: Machine, split: Split, host_share: float) -> Pace | None:
+        speeds, facts = machine.device.speeds, self.facts
+        if speeds is None:
+            return super().pace(shape, weights, machine, split, host_share)
+        quant = facts.quantization if facts.format == "gguf" else conversion_of(facts, self.task, self.quant)
+        return MeasuredPace(shape, weights, quant, speeds, self.cache_element_bytes(), self.batch_tokens(machine))
 
     def smaller_cache(self, machine: Machine) -> tuple[str, ...]:
         return () if self.options.find(*_CACHE_TYPE) else ("--cache-type-k", "q8_0", "--cache-type-v", "q8_0")

@@ -11,7 +11,7 @@ _TYPE_BITS = {
     "Q8_0": (8.5, 8.5), "F16": (16, 16), "F32": (32, 32),
 }  # fmt: skip
 # llama-quantize's main type, the wider type of the sensitive matrices, and the share of layers that get it.
-_RECIPES = {
+RECIPES = {
     **{name: (name, name, 0.0) for name in _TYPE_BITS},
     "Q2_K": ("Q2_K", "Q4_K", 0.8), "Q3_K_S": ("Q3_K", "Q3_K", 0), "Q3_K_M": ("Q3_K", "Q5_K", 0.8),
     "Q3_K_L": ("Q3_K", "Q5_K", 1.3), "Q4_K_S": ("Q4_K", "Q5_K", 0.15), "Q4_K_M": ("Q4_K", "Q6_K", 0.5),
@@ -19,7 +19,7 @@ _RECIPES = {
     "IQ4_NL": ("Q4_0", "Q5_K", 0.2), "IQ3_S": ("Q3_K", "Q4_K", 0.2), "IQ3_M": ("Q3_K", "Q4_K", 0.5),
     "BF16": ("F16", "F16", 0),
 }  # fmt: skip
-_RECIPES |= {f"Q{bits}_K": _RECIPES[f"Q{bits}_K_M"] for bits in (3, 4, 5)}
+RECIPES |= {f"Q{bits}_K": RECIPES[f"Q{bits}_K_M"] for bits in (3, 4, 5)}
 _MXFP4_BITS = 4.25
 _VOCABULARY_BYTES_A_TOKEN = 40
 
@@ -27,9 +27,9 @@ _VOCABULARY_BYTES_A_TOKEN = 40
 def loaded_weights(facts: ModelFacts, quant: str) -> Weights | None:
     """Without the projector. `quant` is what a safetensors model is converted to."""
     shape = facts.shape
-    if facts.format == "safetensors" and quant not in _RECIPES:
+    if facts.format == "safetensors" and quant not in RECIPES:
         reason = f"cannot be converted to {quant} here"
-        raise refusal(facts.reference, reason, f"Use one of: {', '.join(sorted(_RECIPES))}; or name a GGUF model")
+        raise refusal(facts.reference, reason, f"Use one of: {', '.join(sorted(RECIPES))}; or name a GGUF model")
     total = _converted_bytes(facts, quant) if facts.format == "safetensors" else facts.weights_bytes
     if total is None or shape is None:
         return None if total is None else Weights(total)
@@ -62,7 +62,7 @@ def _converted_bytes(facts: ModelFacts, quant: str) -> int | None:
         parameters = stored_parameters(facts, shape, facts.weights_bytes) - _vision_parameters(facts)
     if parameters is None:
         return None
-    main, wider, share = _RECIPES[quant]
+    main, wider, share = RECIPES[quant]
 
     def bits(kind: str, row: int) -> float:
         return _TYPE_BITS[kind][row % 256 != 0]

@@ -1,9 +1,10 @@
 """A process on this machine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from inferstack.contract.abilities import Converts, Pauses, ReadsStorage, ServesSeveral, Sweeps
+from inferstack.contract.abilities import Converts, Measures, Pauses, ReadsStorage, ServesSeveral, Sweeps
 from inferstack.contract.change import relaunches
 from inferstack.contract.launch import Draft, FormerResources
 from inferstack.contract.operations import Operations
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from inferstack.contract.deployment import Deployment, Served
 
 
-class LocalTarget(Target, Converts, Pauses, ReadsStorage, ServesSeveral, Sweeps):
+class LocalTarget(Target, Converts, Measures, Pauses, ReadsStorage, ServesSeveral, Sweeps):
     name = "local"
     settings = LocalSettings
     engines = ("llama.cpp",)
@@ -32,7 +33,13 @@ class LocalTarget(Target, Converts, Pauses, ReadsStorage, ServesSeveral, Sweeps)
     def hardware(self, spec: Spec) -> Hardware:
         from inferstack.targets.local.hardware import this_machine
 
-        return this_machine()
+        return this_machine(spec.block_as(LocalSettings).server_path)
+
+    def measure(self, spec: Spec, tell: Callable[[str], None]) -> None:
+        from inferstack.toolchain.engine_choice import server_at_hand
+        from inferstack.toolchain.speed_record import measure_once
+
+        measure_once(partial(server_at_hand, spec.block_as(LocalSettings).server_path), tell)
 
     def render(self, draft: Draft) -> Json:
         from inferstack.targets.local.render import render

@@ -12,6 +12,7 @@ from inferstack.engines.devices import Device, Limits
 from inferstack.planning.gpus import DRIVER_NAMES, GPUS
 from inferstack.planning.offer import Hardware, Supply
 from inferstack.toolchain.host import gpu_backend
+from inferstack.toolchain.speed_record import kept_speeds
 from inferstack.units import GIB, MIB
 from inferstack_serving.threads import compute_threads
 
@@ -21,13 +22,13 @@ _APPLE_TIERS = {"Ultra": 800, "Max": 300, "Pro": 150, "M1": 68, "": 100}
 _DRIVER_BYTES = 512 * MIB
 
 
-def this_machine() -> Hardware:
+def this_machine(forced_server: str | None = None) -> Hardware:
     """The GPU first, if there is one. Memory is the total: what is free just now would make plans unrepeatable."""
     memory = min([psutil.virtual_memory().total, *memory_limits()])
     cpu = Device("CPU", "cpu", memory, aliases=("local", "this-machine"), cpus=compute_threads())
     backend = gpu_backend()
     gpu = _metal(cpu, memory) if backend == "Metal" else _cuda(cpu) if backend == "CUDA" else None
-    cpu = replace(cpu, label="this machine")
+    cpu = replace(cpu, label="this machine", speeds=kept_speeds(forced_server))
     return Hardware((gpu, cpu) if gpu else (cpu,), Supply.AT_HAND, Limits(shared=True))
 
 
