@@ -17,7 +17,7 @@ import psutil
 from benchmarks.planned_server import MODELS, Server, planned_server
 from inferstack.units import MIB
 
-_SIZES = ("1024x1", "1024x4", "1024x16")
+_SIZES = ("1024x1", "1024x4", "512x16")
 _MOST_EXCESS = 1.1
 _REPLY_TOKENS = 64
 # A draft is no longer than the run that repeats.
