@@ -42,7 +42,9 @@ def imports_of(path):
 
 def test_nothing_low_names_a_target():
     assert LOW
-    assert [(path.name, name) for path in LOW for name in TARGET_NAME.findall(path.read_text())] == []
+    found = {(path.name, name) for path in LOW for name in TARGET_NAME.findall(path.read_text())}
+    # That one is a kind of attention layer in a config.json.
+    assert found == {("config_layers.py", '"local"')}
 
 
 def test_nothing_low_imports_from_above():

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from inferstack.engines.devices import Device
 from inferstack.engines.obstacle import Obstacle
@@ -38,6 +38,13 @@ class Owner(Enum):
     HF_TOKEN = "Set hfToken instead, which stays secret"
     ADDRESS = "Remove it: the target decides where the engine listens"
     ROUTES = "Remove it: it opens routes that control the engine"
+
+
+class Parsing(NamedTuple):
+    """What a launch takes out of a reply's text. None where the model's chat template decides."""
+
+    tools: bool | None
+    reasoning: bool | None
 
 
 class Engine(ABC):
@@ -77,6 +84,9 @@ class Engine(ABC):
     @abstractmethod
     def obstacle(self, facts: ModelFacts, model: ModelSettings, device: Device) -> Obstacle | None:
         """None where the pinned release loads the model on this device, as far as its facts tell."""
+
+    @abstractmethod
+    def parsers(self, run: Run) -> Parsing: ...
 
     def calls_tools(self, facts: ModelFacts, model: ModelSettings, device: Device) -> bool | None:
         """Whether a request with tools can get calls back. None where the chat template is not known."""

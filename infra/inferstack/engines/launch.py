@@ -18,7 +18,7 @@ from inferstack_serving.launch import (
     RemoteFile,
 )
 
-# Linux takes 128 KiB for a variable, and RunPod 100 KiB for a request. The keys' digests need some of that.
+# Linux takes 128 KiB for a variable, and a cloud's API 100 KiB for a request. The keys' digests need some of that.
 _MOST_BYTES = 88 * 1024
 
 

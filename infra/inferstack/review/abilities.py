@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from inferstack.engines import find_engine
-from inferstack.engines.options import EngineOptions
+from inferstack.engines import ENGINES, find_engine
+from inferstack.engines.interface import Parsing
 from inferstack.engines.run import Run
 from inferstack.inference_service.target import ServiceTarget
 from inferstack.models.reference import HubModel, ModelReference
@@ -106,24 +106,13 @@ def _abilities(checked: Checked) -> dict[str, bool | None]:
     """Of the first model. None where only its chat template, or facts that are out of reach, could tell."""
     assert checked.spec and checked.plan
     run = Run(checked.spec.models[0], checked.facts[0], checked.plan.models[0], checked.plan)
-    if run.plan.engine == "vllm":
-        unknown = None if checked.unchecked else False
-        return {ability: found or unknown for ability, found in _parsers(run).items()}
-    # llama.cpp goes by the template. The families that get a parser in vLLM are those known to have the ability.
-    known = _parsers(replace(run, settings=replace(run.settings, engine_args=())))
-    options = EngineOptions(run.settings)
-    plain = options.is_on("--no-jinja")
-    unparsed = options.text("--reasoning-format", "LLAMA_ARG_THINK") == "none"
-    return {
-        _TOOLS: False if plain else known[_TOOLS] or None,
-        _REASONING: False if plain or unparsed else known[_REASONING] or None,
-    }
-
-
-def _parsers(run: Run) -> dict[str, bool]:
-    arguments = tuple(find_engine("vllm").arguments(run))
-    options = EngineOptions(replace(run.settings, engine_args=arguments))
-    return {
-        _TOOLS: bool(options.find("--tool-call-parser") and options.find("--enable-auto-tool-choice")),
-        _REASONING: bool(options.find("--reasoning-parser")),
-    }
+    own = find_engine(run.plan.engine).parsers(run)
+    # An engine that goes by the template has the ability in the families for which another names a parser.
+    plain = replace(run, settings=replace(run.settings, engine_args=()))
+    known = [engine.parsers(plain) for engine in ENGINES.values()]
+    by_template = Parsing(
+        tools=True if run.plan.tool_calling is None and any(it.tools for it in known) else run.plan.tool_calling,
+        reasoning=any(it.reasoning for it in known) or None,
+    )
+    found = (by_template[index] if it is None else it for index, it in enumerate(own))
+    return {name: it or None if checked.unchecked else it for name, it in zip((_TOOLS, _REASONING), found, strict=True)}

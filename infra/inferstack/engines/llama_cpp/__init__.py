@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from inferstack.engines.devices import Device
-from inferstack.engines.interface import Engine, Image, Owner
+from inferstack.engines.interface import Engine, Image, Owner, Parsing
 from inferstack.engines.llama_cpp.arguments import (
     cuda_arguments,
     environment,
@@ -53,6 +53,15 @@ class LlamaCpp(Engine):
 
     def obstacle(self, facts: ModelFacts, model: ModelSettings, device: Device) -> Obstacle | None:
         return obstacle(facts)
+
+    def parsers(self, run: Run) -> Parsing:
+        options = EngineOptions(run.settings)
+        if options.is_on("--no-jinja"):
+            return Parsing(False, False)
+        return Parsing(None, False if options.text("--reasoning-format", "LLAMA_ARG_THINK") == "none" else None)
+
+    def calls_tools(self, facts: ModelFacts, model: ModelSettings, device: Device) -> bool | None:
+        return not EngineOptions(model).is_on("--no-jinja") and super().calls_tools(facts, model, device)
 
     def arguments(self, run: Run) -> list[str]:
         return server_arguments(run)

@@ -1,15 +1,15 @@
 """vLLM's OpenAI-compatible server."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from inferstack.engines.devices import Device
-from inferstack.engines.interface import Engine, Image, Owner
+from inferstack.engines.interface import Engine, Image, Owner, Parsing
 from inferstack.engines.obstacle import Obstacle
 from inferstack.engines.options import EngineOptions
 from inferstack.engines.run import Run
 from inferstack.engines.vllm.arguments import environment, server_arguments
-from inferstack.engines.vllm.loading import obstacle
 from inferstack.engines.vllm.parsers import parsers_for
 from inferstack.models.facts import ModelFacts
 from inferstack.spec import ModelSettings
@@ -45,7 +45,14 @@ class Vllm(Engine):
         return VllmSizer
 
     def obstacle(self, facts: ModelFacts, model: ModelSettings, device: Device) -> Obstacle | None:
+        from inferstack.engines.vllm.loading import obstacle
+
         return obstacle(facts, EngineOptions(model), device)
+
+    def parsers(self, run: Run) -> Parsing:
+        options = EngineOptions(replace(run.settings, engine_args=tuple(self.arguments(run))))
+        tools = options.find("--tool-call-parser") and options.find("--enable-auto-tool-choice")
+        return Parsing(bool(tools), bool(options.find("--reasoning-parser")))
 
     def calls_tools(self, facts: ModelFacts, model: ModelSettings, device: Device) -> bool | None:
         options = EngineOptions(model)

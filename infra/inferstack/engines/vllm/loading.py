@@ -54,9 +54,7 @@ def _of_architecture(facts: ModelFacts, options: EngineOptions, device: Device) 
         yield Obstacle("has code for its tokenizer, which vLLM may need and does not run unasked", _TRUST, False)
     yield from _of_sparse_attention(facts, device)
     if device.kind == "npu" and name not in (compiled := table["npu_architectures"]):
-        reason = (
-            f"has the architecture {name}, which optimum-rbln {table['npu_version']} does not compile as a chat model"
-        )
+        reason = f"has the architecture {name}, which is no chat model to the NPU's compiler {table['npu_version']}"
         # It may take the language model out of a vision model.
         is_nested = (name or "").replace("ConditionalGeneration", "CausalLM") in compiled
         yield Obstacle(reason, "name another model, such as a Llama or a Qwen3", certain=not is_nested)
