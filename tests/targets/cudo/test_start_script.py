@@ -27,6 +27,7 @@ pytestmark = pytest.mark.lab
 def script_for(**settings):
     with stack_on("cudo") as stack, pytest.MonkeyPatch.context() as patch:
         patch.setattr("inferstack.probe.Probe.prove", lambda *_: None)
+        patch.setattr("inferstack.control.Channel.state", lambda *_: {})
         patch.setattr("inferstack.control.Channel.give_keys", lambda *_: None)
         stack.cloud.boot = lambda *_: None
         stack.up(**settings)
