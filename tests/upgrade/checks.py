@@ -38,7 +38,8 @@ def assert_upgrades(project, use_todays_code, fixture=None):
     after = project.outputs()
     assert after["deployment"].pop("launch")["version"] == "0.1.0"
     assert after.pop("model") in project.stack_file.read_text()
-    del after["revision"]
+    # The catalog does not know every model's.
+    after.pop("revision", None)
     assert after == before
     project.up("--expect-no-changes")
     assert state()[0] == "healthy"
