@@ -37,7 +37,7 @@ test-quick: .venv/installed
 	@touch $@
 
 test: setup
-	$(BIN)/pytest -m "not lab and not long"
+	$(BIN)/pytest -m "not lab and not long" $(OPTIONS)
 
 test-lab: setup
 	$(BIN)/python -m tests.lab.plugins

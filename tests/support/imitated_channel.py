@@ -3,8 +3,6 @@
 import hashlib
 import json
 
-from inferstack_serving.configuration import UNDERSTOOD
-
 
 def _digest(key):
     return hashlib.sha256(key.encode()).hexdigest()
@@ -20,6 +18,9 @@ class ImitatedChannel:
         return _digest(key) in self.keys.values()
 
     def answer(self, method, path, key, body):
+        # Here, since the stateful test also runs on format 1, which has no such module.
+        from inferstack_serving.configuration import UNDERSTOOD
+
         if _digest(key) != self.control:
             return 401, {"error": {"message": "This route takes the control key."}}
         if (method, path) == ("PUT", "/inferstack/configuration"):
