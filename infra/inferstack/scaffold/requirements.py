@@ -78,7 +78,9 @@ def _requirement() -> str:
     """This very installation, by where it came from. The name alone is not ours in any index."""
     origin = _origin()
     if "vcs_info" in origin:
-        return f"inferstack @ {origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
+        # An older pip takes such a URL only with a host.
+        url = origin["url"].replace("file:///", "file://localhost/", 1)
+        return f"inferstack @ {origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"
     return f"inferstack @ {origin['url']}" if origin else _PLACEHOLDER
 
 
