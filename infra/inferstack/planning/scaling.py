@@ -10,7 +10,7 @@ from inferstack.planning.workload import Workload
 
 
 def scaled(works: Sequence[Workload], machine: Machine, shrink: bool) -> Placed:
-    """If no number is enough, as few as come nearest."""
+    """On the fewest replicas that fit. If no number is enough, on as many as were asked for."""
 
     def on(replicas: int) -> Placed:
         return place([replace(work, replicas=replicas) for work in works], machine, shrink)
