@@ -9,7 +9,7 @@ WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadgroup --durations=10
 
 .PHONY: up down setup test-quick test test-lab test-long test-own-build test-node test-share test-all
-.PHONY: live stateful lint bench soak lock
+.PHONY: live stateful lint bench soak lock plugin
 
 up: .venv/installed $(VERSIONED)
 	@$(BIN)/python -m inferstack.cli.local_engine
@@ -79,6 +79,9 @@ bench: setup
 
 soak: setup
 	$(BIN)/python -m benchmarks.soak
+
+plugin: .venv/installed
+	$(BIN)/python scripts/build_plugin.py
 
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header pyproject.toml --extra dev
 

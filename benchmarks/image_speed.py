@@ -45,7 +45,7 @@ def tokens_per_second(client: OpenAI, turn: int) -> float:
 
 def start_local(stack: ExitStack, model: Path) -> OpenAI:
     project = Project(stack.enter_context(tempfile.TemporaryDirectory()))
-    # Where the official build is out of reach, `local` would compile our faster one.
+    # Where the official build is out of reach, `local` would compile one.
     engine = {"local.serverPath": str(stock_engine() / "llama-server")}
     project.configure({**SETTINGS, **engine}, model=str(model), port=free_port())
     stack.callback(project.destroy)

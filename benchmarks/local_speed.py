@@ -9,11 +9,11 @@ import random
 import sys
 
 from benchmarks.planned_server import MODELS, Server, planned_server
+from benchmarks.servers import stock_server
 from inferstack.live.client import Access, client_for
 from inferstack.live.load import measure
 from inferstack.live.prediction import Predictor
 from inferstack.toolchain.calibrate.speed_record import measure_once
-from inferstack.toolchain.llama_cpp.build import compiled_engine
 
 _MOST_ERROR = 0.25
 
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--reply-tokens", type=int, default=64)
     parser.add_argument("--requests", type=int, default=3)
     given, errors = parser.parse_args(), []
-    program = compiled_engine(print) / "llama-server"
+    program = stock_server()
     measure_once(lambda: program, print)
     for model in given.model or MODELS:
         print(f"{model}, predicted/measured")

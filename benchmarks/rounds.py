@@ -1,9 +1,11 @@
 """Comparing on a machine whose speed drifts."""
 
 import math
+import subprocess
+import sys
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from statistics import mean, median, stdev
 
@@ -42,6 +44,18 @@ def _busy_seconds(processes: list[psutil.Process]) -> float:
             times = process.cpu_times()
             seconds += times.user + times.system
     return seconds
+
+
+@contextmanager
+def one_core_busy() -> Iterator[None]:
+    """With another program's work, which ends by itself if nobody ends it."""
+    work = "import time\nend = time.monotonic() + 900\nprint(flush=True)\nwhile time.monotonic() < end: pass"
+    with subprocess.Popen([sys.executable, "-c", work], stdout=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            assert process.stdout and process.stdout.readline()
+            yield
+        finally:
+            process.kill()
 
 
 def paired_ratio(ours: Iterable[float], theirs: Iterable[float]) -> float:

@@ -19,6 +19,7 @@ from inferstack.contract.planner import choose_plan, read_facts
 from inferstack.core.errors import InferstackError
 from inferstack.core.paths import cache_dir, shipped
 from inferstack.engines.launch import download_of, launch_of
+from inferstack.engines.llama_cpp import LlamaCpp
 from inferstack.engines.llama_cpp.arguments import conversion_of
 from inferstack.engines.run import sole_run
 from inferstack.live.client import Access
@@ -31,12 +32,11 @@ from inferstack.targets import find_target
 from inferstack.targets.local.preparation import prepared
 from inferstack.toolchain.commands import run
 from inferstack.toolchain.conda import create_environment
+from inferstack.toolchain.convert.converter_python import converter_python
 from inferstack.toolchain.llama_cpp import host
-from inferstack.toolchain.llama_cpp.build import compiled_engine
 from inferstack.toolchain.llama_cpp.official_build import NoOfficialBuild, official_engine
-from inferstack.toolchain.llama_cpp.source import RELEASE
 from inferstack.toolchain.llama_cpp.trial import flaw_of
-from inferstack_serving.engines.command import engine_command, engine_environment
+from inferstack_serving.engines.command import engine_command, engine_environment, kernels_of
 from inferstack_serving.spec.keys import key_digests
 from inferstack_serving.spec.launch import LAUNCH_VARIABLE, LaunchSpec
 from inferstack_serving.spec.messages import ACCESS_VARIABLE, access_text
@@ -62,10 +62,10 @@ Server = Callable[[], AbstractContextManager[Running]]
 def local_stack(
     model: str | None = None, quant: str | None = None, server: Path | None = None, **settings: int
 ) -> tuple[LaunchSpec, Plan]:
-    """What `pulumi up -s local` would start with these settings, by default on our own build of the engine."""
+    """What `pulumi up -s local` would start with these settings, by default on a prebuilt stock engine."""
     spec, facts = _read(model, quant, **settings)
     plan = choose_plan(find_target(spec.target), spec, [facts]).plan
-    sized, server = sole_run(spec, facts, plan), server or compiled_engine(print) / "llama-server"
+    sized, server = sole_run(spec, facts, plan), server or stock_server()
     quant = conversion_of(facts, sized.task, quant)
     return prepared(launch_of(sized, spec.auth), facts, quant, server, None, print), plan
 
@@ -76,12 +76,13 @@ def _read(model: str | None, quant: str | None = None, **settings: int) -> tuple
     return spec, read_facts(find_target(spec.target), spec, spec.models[0], None)
 
 
+@cache
 def stock_server() -> Path:
     """llama-server as its own users have it."""
     try:
         return official_engine(flaw_of, print) / "llama-server"
     except NoOfficialBuild as missing:
-        print(f"{missing} It is compiled instead, without our changes.")
+        print(f"{missing} A copy of it is compiled instead.")
         return Path(stock_engine()) / "llama-server"
 
 
@@ -94,6 +95,29 @@ def ours(launch: LaunchSpec | None = None) -> Iterator[Running]:
     }
     with _process([sys.executable, "-m", "inferstack_serving"], launch.port, "/health", variables) as running:
         yield running
+
+
+@contextmanager
+def ours_in_the_image(launch: LaunchSpec) -> Iterator[Running]:
+    """As `civo-cpu` runs it: the bundle, delivered into the lab's look-alike of the official image."""
+    from tests.lab import containers
+    from tests.lab.docker import Docker
+    from tests.support.mirror import mirroring
+
+    mounts = {
+        Path(it): f"/models/{Path(it).name}" for it in (launch.model_path, launch.draft and launch.draft.path) if it
+    }
+    inside = replace(
+        launch,
+        command=(LlamaCpp.image.program, *launch.command[1:]),
+        model_path=mounts[Path(launch.model_path or "")],
+        draft=launch.draft and replace(launch.draft, path=mounts[Path(launch.draft.path or "")]),
+    )
+    with Docker() as docker, mirroring() as mirror:
+        image = docker.look_alike(stock_engine() / "llama-server")
+        with containers.running_official(docker, image, inside, mirror, mounts) as url:
+            running = docker.run("ps", "--quiet", "--latest").stdout.strip()
+            yield Running(Access(url, _NAME, containers.KEY), psutil.Process(docker.inspect(running)["State"]["Pid"]))
 
 
 def vllm_launch() -> LaunchSpec:
@@ -113,47 +137,43 @@ def vllm(model: str | None) -> Iterator[Running]:
     from tests.lab.vllm_cpu import vllm_environment, vllm_program
 
     facts, port = _read(model)[1], _free_port()
-    download = download_of(facts)
-    folder = fetch(download, cache_dir() / "models", None, print).parent if download else facts.path
     # Where the processor cannot multiply bfloat16, it is the slower type.
     dtype = "bfloat16" if {"avx512_bf16", "bf16"} & set(host.cpu_flags()) else "float32"
-    options = ("--served-model-name", _NAME, "--max-model-len=4096", "--enforce-eager", f"--dtype={dtype}")
-    command = [vllm_program(), "serve", folder, *options, "--host=127.0.0.1", f"--port={port}"]
+    options = ["--served-model-name", _NAME, "--enforce-eager", f"--dtype={dtype}"]
+    options += ["--max-model-len=4096"] if facts.task == "chat" else []
+    command = [vllm_program(), "serve", _checkpoint(facts), *options, "--host=127.0.0.1", f"--port={port}"]
     variables = {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_CPU_KVCACHE_SPACE": "2"}
     with _process(command, port, "/health", vllm_environment() | variables) as running:
         yield running
 
 
 @contextmanager
+def sentence_transformers(model: str, task: str) -> Iterator[Running]:
+    from tests.support.references import reference_libraries
+
+    script, port = Path(__file__).with_name("reference_server.py"), _free_port()
+    command = [converter_python(print), "-P", script, task, _checkpoint(_read(model)[1]), port]
+    with _process(command, port, "/", {"PYTHONPATH": str(reference_libraries()), "HF_HUB_OFFLINE": "1"}) as running:
+        yield running
+
+
+def _checkpoint(facts: ModelFacts) -> object:
+    download = download_of(facts)
+    return fetch(download, cache_dir() / "models", None, print).parent if download else facts.path
+
+
+@contextmanager
 def bare_with_defaults(server: Path, launch: LaunchSpec) -> Iterator[Running]:
-    port = _free_port()
-    with _process([server, "--model", launch.model_path, "--port", port], port, "/health") as running:
+    port, task = _free_port(), {"chat": [], "embed": ["--embeddings"], "rerank": ["--rerank"]}[launch.task]
+    with _process([server, "--model", launch.model_path, "--port", port, *task], port, "/health") as running:
         yield running
 
 
 @contextmanager
 def bare_with_our_flags(launch: LaunchSpec) -> Iterator[Running]:
-    port = _free_port()
-    command = [*engine_command(launch, "127.0.0.1"), "--port", port]
-    with _process(command, port, "/health", engine_environment(launch)) as running:
-        yield running
-
-
-@contextmanager
-def llama_cpp_python(launch: LaunchSpec) -> Iterator[Running]:
-    home, port = _TOOLS / f"llama-cpp-python-{RELEASE}", _free_port()
-    if not (home / "complete").exists():
-        print("Compiling llama_cpp.server, once")
-        run("Making an environment", [sys.executable, "-m", "venv", "--clear", home])
-        # The vision library is most of that build, and no text model loads it.
-        environment = {**os.environ, "CMAKE_ARGS": "-DLLAVA_BUILD=OFF"}
-        package = f"llama-cpp-python[server]=={RELEASE}"
-        run("Installing llama-cpp-python", [home / "bin/python", "-m", "pip", "install", package], environment)
-        (home / "complete").touch()
-    options = ["--model", launch.model_path, "--n_ctx", 4096, "--host", "127.0.0.1", "--port", port]
-    # By default a new request cuts the running stream short, which leaves nothing to compare.
-    command = [home / "bin/python", "-m", "llama_cpp.server", *options, "--interrupt_requests", "false"]
-    with _process(command, port, "/v1/models") as running:
+    port, kernels = _free_port(), kernels_of(launch)
+    command = [*engine_command(launch, "127.0.0.1", kernels=kernels), "--port", port]
+    with _process(command, port, "/health", engine_environment(launch, kernels)) as running:
         yield running
 
 

@@ -2,17 +2,16 @@
 
 import asyncio
 import random
-import subprocess
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from benchmarks import servers
-from benchmarks.rounds import in_turn, paired_ratio
+from benchmarks.rounds import in_turn, one_core_busy, paired_ratio
 from inferstack.cli.output import print_table
 from inferstack.live.client import Client, client_for
 from inferstack.live.load import measure
+from inferstack_serving.engines.llama_cpp.plugin import STOCK, SWITCH
 
 _SHIPPED = "As shipped"
 # None removes a variable.
@@ -20,20 +19,10 @@ _CHANGES: dict[str, dict[str, str | None]] = {
     _SHIPPED: {},
     "Weights mapped, without huge pages": {"LLAMA_ARG_LOAD_MODE": None, "GLIBC_TUNABLES": None},
     "GOMP_SPINCOUNT unset": {"GOMP_SPINCOUNT": None},
-    "GOMP_SPINCOUNT=300": {"GOMP_SPINCOUNT": "300"},
+    "Without the plug-in": {SWITCH: STOCK},
 }
 # Many short turns: the machine's speed drifts within seconds.
 _QUIET_TURNS, _BUSY_TURNS, _TOKENS = 61, 7, 32
-_BUSY_LOOP = "import time\nend = time.monotonic() + 900\nwhile time.monotonic() < end: pass"
-
-
-@contextmanager
-def _one_core_busy() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", _BUSY_LOOP]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 async def _against_shipped(clients: Mapping[str, Client], turns: int) -> dict[str, float]:
@@ -55,7 +44,7 @@ async def main() -> None:
             running = stack.enter_context(servers.ours(replace(launch, environment=variables)))
             clients[name] = await stack.enter_async_context(client_for(running.access))
         quiet = await _against_shipped(clients, _QUIET_TURNS)
-        with _one_core_busy():
+        with one_core_busy():
             busy = await _against_shipped(clients, _BUSY_TURNS)
     rows = ((name, f"{quiet[name]:.2f}", f"{busy[name]:.2f}") for name in _CHANGES)
     print_table(("Speed against the shipped settings", "Quiet", "One core busy"), rows)

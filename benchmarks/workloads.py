@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy
 
+from benchmarks.rounds import one_core_busy
 from inferstack.live.client import Client
 from inferstack.live.load import distinct_prompt, measure
 from inferstack_serving.engines.threads import compute_threads
@@ -29,6 +30,13 @@ async def throughput(clients: int, reply_tokens: int, client: Client, seed: int)
     if measured.failures:
         raise RuntimeError(f"A request failed, so the figure would not be comparable: {measured.failures[0]}")
     return measured.tokens_per_second
+
+
+async def beside_a_busy_core(reply_tokens: int, client: Client, seed: int) -> float:
+    """One client's speed, as a part of what it was a moment before."""
+    quiet = await throughput(1, reply_tokens, client, -2 - 2 * seed)
+    with one_core_busy():
+        return await throughput(1, reply_tokens, client, -3 - 2 * seed) / quiet
 
 
 async def one_greedy_stream(reply_tokens: int, client: Client, seed: int) -> float:

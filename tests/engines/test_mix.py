@@ -1,7 +1,7 @@
 import pytest
 
 from inferstack.engines.llama_cpp.arguments import conversion_of
-from inferstack.engines.llama_cpp.mix import MIX
+from inferstack.engines.llama_cpp.mix import LEAN, MIX
 from inferstack.models.catalog import catalog_facts
 from inferstack.models.reference import HubModel
 from tests.support.planning import SMOL
@@ -14,13 +14,18 @@ FACTS = catalog_facts(HubModel(SMOL), "In a test")
     [
         ({}, MIX),
         ({"hidden": 2048}, "Q4_K_M"),
+        ({"hidden": 2048, "kv_heads": 9}, LEAN),
+        ({"hidden": 2048, "kv_heads": 9, "parameters": 1_711_000_000}, LEAN),
+        ({"hidden": 2048, "kv_heads": 9, "parameters": 3 * 10**9}, "Q4_K_M"),
+        ({"hidden": 2048, "kv_heads": 9, "experts": 8}, "Q4_K_M"),
+        ({"parameters": 1_711_000_000}, "Q4_K_M"),
         ({"feed_forward": 1440}, "Q4_K_M"),
         ({"experts": 8}, "Q4_K_M"),
         ({"state_bytes": 1024}, "Q4_K_M"),
         ({"parameters": 3 * 10**9}, "Q4_K_M"),
     ],
 )
-def test_the_mix_is_for_small_plain_models_on_which_q4_k_m_falls_back(shape, chosen):
+def test_a_mix_is_for_the_small_plain_models_on_which_it_was_measured(shape, chosen):
     assert (
         conversion_of(FACTS.model_copy(update={"shape": FACTS.shape.model_copy(update=shape)}), "chat", None) == chosen
     )

@@ -9,6 +9,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from inferstack_serving.engines.llama_cpp.plugin import usable_variants
+
 PROGRAM = Path(sys.executable).with_name("inferstack")
 
 
@@ -52,3 +54,10 @@ def assert_commands_work(project, chat=True):
         bench = inferstack(project, "bench", *stack, "-c", "2", "--requests=1", "--max-tokens=4", "--json")
         (result,) = json.loads(bench.stdout)["results"]
         assert (result["failed"], "firstTokenSecondsP50" in result["predicted"]) == (0, True)
+
+
+def assert_runs_our_kernels(project):
+    """The best that this processor takes, as `status` tells."""
+    told = inferstack(project, "status", "-s", project.stack).stdout
+    best = next(iter(usable_variants()), None)
+    assert (f"the engine runs inferstack's {best} kernels" if best else "the engine runs llama.cpp's own") in told

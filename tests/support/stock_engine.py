@@ -1,4 +1,4 @@
-"""llama.cpp without our patches, built and packed as the `ubuntu-cpu` job of its release.yml does.
+"""llama.cpp, built and packed as the `ubuntu-cpu` job of its release.yml does.
 
 To keep the build short, it has one CPU variant, the one that upstream's archive would load on this processor, and only
 the programs that we run. `python -m tests.support.stock_engine` builds it.
@@ -82,8 +82,7 @@ def _compile(options, variant, folder):
     tools = (
         "-GNinja",
         f"-DCMAKE_MAKE_PROGRAM={own_program('ninja')}",
-        f"-DCMAKE_PROJECT_INCLUDE={Path(__file__).with_suffix('.cmake')}",
-        f"-DINFERSTACK_FAST_BUILD={Path(llama_cpp.__file__).with_name('fast_build.cmake')}",
+        f"-DCMAKE_PROJECT_INCLUDE={Path(llama_cpp.__file__).with_name('fast_build.cmake')}",
     )
     (build / "CMakeCache.txt").unlink(missing_ok=True)
     run("Configuring the stock engine", [cmake, "-S", source, "-B", build, *tools, *options])

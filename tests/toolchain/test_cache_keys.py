@@ -80,8 +80,6 @@ def test_each_input_of_the_engines_build_has_its_own_folder(script, tmp_path, mo
     changes = (
         lambda: None,
         lambda: script.write_text("# changed\n"),
-        lambda: script.with_name("included.cmake").write_text("# new\n"),
-        lambda: (tmp_path / "native").mkdir() or (tmp_path / "native/kernel.h").write_text("// new\n"),
         lambda: another_compiler(tmp_path, monkeypatch),
         lambda: monkeypatch.setenv("CXXFLAGS", "-O1"),
         lambda: monkeypatch.setattr(host, "cpu_flags", lambda: ["sse2"]),

@@ -7,6 +7,7 @@ import typer
 from inferstack.cli.options import EndpointName, Json, Stack, StackOrAll
 from inferstack.cli.output import figure, print_json, print_table, printable, total_price
 from inferstack.core.errors import InferstackError
+from inferstack_serving.engines.llama_cpp.plugin import Kernels
 
 _QUESTION = "In two sentences, what is a language model?"
 
@@ -66,8 +67,15 @@ def _print_entries(entries: list[dict[str, Any]]) -> None:
             if one["model"]
         ]
         outdated = it["outdated"] and f"its launch is outdated. `inferstack upgrade -s {it['stack']}` renders it anew."
-        for line in filter(None, (*models, it["reason"], it["note"], outdated)):
+        for line in filter(None, (*models, *_kernels(it), it["reason"], it["note"], outdated)):
             typer.echo(printable(f"{name}: {line}"))
+
+
+def _kernels(entry: dict[str, Any]) -> list[str]:
+    each = {name: str(Kernels(it["name"], it["reason"])) for name, it in entry["kernels"].items()}
+    if len(alike := set(each.values())) == 1:
+        return [f"the engine runs {alike.pop()}"]
+    return [f"{name} runs {text}" for name, text in each.items()]
 
 
 def _replicas(entry: dict[str, object]) -> str | None:

@@ -71,8 +71,11 @@ class Client:
     def __init__(self, access: Access, session: aiohttp.ClientSession) -> None:
         self._access, self._session = access, session
 
-    async def check(self, *other_names: str) -> None:
-        """Proves the address, the key and the names, and that each model could answer, without generating."""
+    async def check(self, *other_names: str) -> dict[str, Any]:
+        """Proves the address, the key and the names, and that each model could answer, without generating.
+
+        Returns what `/v1/models` tells of each model, by its name.
+        """
         async with self._request("GET", "/v1/models", timeout=aiohttp.ClientTimeout(total=20)) as response:
             listed = {model["id"]: model for model in (await response.json())["data"]}
         if self._access.model not in listed:
@@ -86,6 +89,7 @@ class Client:
                 f"{', '.join(down)} cannot answer now. `inferstack logs` tells why. If a restart has lost weights of "
                 "your own, `pulumi up` sends them again."
             )
+        return listed
 
     async def models(self) -> list[Listed]:
         """An endpoint that tells neither chats, and may take images."""

@@ -30,6 +30,8 @@ class Health:
     model: str | None = None
     revision: str | None = None
     models: dict[str, Any] = field(default_factory=dict)
+    # By the name of each model that llama.cpp runs on a CPU.
+    kernels: dict[str, Any] = field(default_factory=dict)
     has_ended: bool = False
     # None where it rents nothing, or the cloud did not tell.
     bill: Bill | None = None
@@ -69,7 +71,7 @@ def _examine(stack: LiveStack, health: Health, unasked: InferstackError | None) 
         if unasked and replicas.is_gone:
             raise unasked
     except InferstackError as error:
-        health.note = _asked_directly(stack, error)
+        health.note = _asked_directly(stack, health, error)
         return
     health.replicas = replicas
     if stack.is_paused:
@@ -85,7 +87,7 @@ def _examine(stack: LiveStack, health: Health, unasked: InferstackError | None) 
         health.trouble = replicas.trouble or f"{replicas.ready} of {replicas.wanted} replicas are ready"
     elif replicas.wanted:
         # A request would wake a deployment that has scaled to zero.
-        _ask_the_gateways(stack, replicas)
+        _ask_the_gateways(stack, health, replicas)
 
 
 def _note_the_strays(stack: LiveStack, health: Health, strays: list[Marked]) -> None:
@@ -101,13 +103,13 @@ def _way_out(stack: LiveStack) -> str:
     return f"Unless an update is under way, one was interrupted: `inferstack reap{stack.option}` ends what it left."
 
 
-def _asked_directly(stack: LiveStack, cause: InferstackError) -> str:
+def _asked_directly(stack: LiveStack, health: Health, cause: InferstackError) -> str:
     """Without the cloud's key, a public URL can still tell. One that scales to zero is left asleep."""
     if stack.locator.get("paused"):
         return f"Only the state was read. {cause}"
     if stack.outputs["reach"] != "public" or stack.locator.get("minReplicas") == 0:
         raise cause
-    _check(stack, stack.access())
+    _check(stack, health, stack.access())
     return f"Only the URL was asked. {cause}"
 
 
@@ -129,6 +131,7 @@ def _entry(stack: LiveStack, health: Health) -> dict[str, Any]:
         "model": health.model,
         "revision": health.revision,
         "models": health.models,
+        "kernels": health.kernels,
         "url": None if health.has_ended else stack.outputs.get("url"),
         "version": locator.get("launch", {}).get("version"),
         "outdated": health.outdated,
@@ -139,15 +142,16 @@ def _entry(stack: LiveStack, health: Health) -> dict[str, Any]:
     }
 
 
-def _ask_the_gateways(stack: LiveStack, replicas: Replicas) -> None:
+def _ask_the_gateways(stack: LiveStack, health: Health, replicas: Replicas) -> None:
     with stack.connected() as access:
-        _check(stack, access)
+        _check(stack, health, access)
     # A pod is ready while any of its models is, and the address leads to only one pod.
     if replicas.ready > 1 and len(stack.model_names) > 1:
         with operations_of(stack.locator).each_replica(stack.access().url) as (urls, _):
             for url in urls:
-                _check(stack, stack.access(url))
+                _check(stack, health, stack.access(url))
 
 
-def _check(stack: LiveStack, access: Access) -> None:
-    with_client(access, lambda client: client.check(*stack.model_names[1:]))
+def _check(stack: LiveStack, health: Health, access: Access) -> None:
+    listed = with_client(access, lambda client: client.check(*stack.model_names[1:]))
+    health.kernels |= {name: it for name in stack.model_names if (it := listed.get(name, {}).get("kernels"))}

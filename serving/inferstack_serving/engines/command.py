@@ -5,6 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from inferstack_serving.engines.kinds import kind_of
+from inferstack_serving.engines.llama_cpp.plugin import STOCK, Kernels, kernels_for
+from inferstack_serving.engines.llama_cpp.steps import short_steps
 from inferstack_serving.engines.threads import compute_threads
 from inferstack_serving.spec import trust
 from inferstack_serving.spec.launch import API_KEY_VARIABLE, LAUNCH_VARIABLE, PREVIOUS_API_KEY_VARIABLE, LaunchSpec
@@ -17,8 +19,18 @@ _CACHE_FLAGS = ("--cache-ram", "--cache_ram", "-cram")
 _ENGINES_CACHE_MIB = 8192
 
 
+def kernels_of(launch: LaunchSpec) -> Kernels | None:
+    """None unless it is llama.cpp on a CPU. It runs the engine's program for a moment."""
+    is_on_cpu = launch.engine == "llama.cpp" and ("--n-gpu-layers", "0") in pairwise(launch.command)
+    return kernels_for(launch.command[0], engine_environment(launch)) if is_on_cpu else None
+
+
 def engine_command(
-    launch: LaunchSpec, socket: str, threads: int | None = None, template: str | None = None
+    launch: LaunchSpec,
+    socket: str,
+    threads: int | None = None,
+    template: str | None = None,
+    kernels: Kernels | None = None,
 ) -> list[str]:
     command = list(launch.command)
     if launch.model_path and launch.model_path not in command:
@@ -34,6 +46,8 @@ def engine_command(
         command += ["--threads", count]
         if given.isdisjoint({"-tb", "--threads-batch"}):
             command += ["--threads-batch", count]
+    if kernels and kernels.name == STOCK:
+        command += short_steps(launch, dict(pairwise([*command, ""])), given, threads or compute_threads())
     return [*command, "--host", socket, "--metrics"]
 
 
@@ -56,13 +70,13 @@ def _without_shared_cache(command: list[str], launch: LaunchSpec, folder: str) -
     return [*kept, "--cache-ram", "0", *placing]
 
 
-def engine_environment(launch: LaunchSpec) -> dict[str, str]:
+def engine_environment(launch: LaunchSpec, kernels: Kernels | None = None) -> dict[str, str]:
     withheld = (*_WITHHELD, "HF_TOKEN") if launch.engine == "llama.cpp" else _WITHHELD
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     # The official image sets a TCP address this way.
     inherited.pop("LLAMA_ARG_HOST", None)
     # Else glibc keeps the memory of each image that a thread has decoded, for that thread alone.
     returning = {"MALLOC_MMAP_THRESHOLD_": str(2**20)} if launch.projector else {}
-    given = returning | inherited | launch.environment
+    given = returning | inherited | launch.environment | dict(kernels.variables if kernels else {})
     # vLLM downloads by itself.
     return given | trust.variables(given) if launch.engine == "vllm" else given

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import aiohttp
 
 from inferstack_serving.api.protocols import CHAT, COMPLETIONS
+from inferstack_serving.engines.llama_cpp.plugin import Kernels
 from inferstack_serving.spec.launch import LaunchSpec, Task
 
 
@@ -30,6 +31,8 @@ class Abilities:
     lora_scales: tuple[float, ...] = ()
     # A reranker's, unless it scales them from 0 to 1 itself.
     scores_are_logits: bool = False
+    # Of llama.cpp on a CPU.
+    kernels: Kernels | None = None
 
 
 class EngineKind(ABC):

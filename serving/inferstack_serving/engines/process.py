@@ -20,7 +20,7 @@ from inferstack_serving.api.call import Call, payload_of
 from inferstack_serving.api.protocols import EMBEDDINGS
 from inferstack_serving.api.replies import EngineRefused, MadeReply, Reply
 from inferstack_serving.conversations.templates import Template
-from inferstack_serving.engines.command import engine_command, engine_environment, prompt_cache_bytes
+from inferstack_serving.engines.command import engine_command, engine_environment, kernels_of, prompt_cache_bytes
 from inferstack_serving.engines.encoders.encoder import Encoder, encoder_for
 from inferstack_serving.engines.kinds import Abilities, kind_of
 from inferstack_serving.engines.llama_cpp import logprobs as llama_cpp_logprobs
@@ -173,11 +173,15 @@ class Engine:
         if template:
             Path(template).write_text(self.launch.chat_template or "", encoding="utf-8")
         self._encoder = await asyncio.to_thread(encoder_for, self.launch)
-        command = [*engine_command(self.launch, socket, template=template), *self._encoder.arguments]
+        if kernels := await asyncio.to_thread(kernels_of, self.launch):
+            log.info("%sThe engine runs %s", self._label, kernels)
+        self.abilities = Abilities(kernels=kernels)
+        command = engine_command(self.launch, socket, template=template, kernels=kernels)
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *command,
-                env=engine_environment(self.launch),
+                *self._encoder.arguments,
+                env=engine_environment(self.launch, kernels),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
@@ -225,7 +229,8 @@ class Engine:
                 await warm_up(self.client, self.launch)
                 logits = self._encoder.scores_are_logits
                 abilities = await kind_of(self.launch).abilities(self.client, self.launch)
-                self.abilities, self._censor = replace(abilities, scores_are_logits=logits), Censor()
+                self.abilities = replace(abilities, scores_are_logits=logits, kernels=self.abilities.kernels)
+                self._censor = Censor()
         except Unfit as unfit:
             raise await self._failed(str(unfit)) from None
         except TimeoutError:

@@ -268,7 +268,9 @@ class _Routes:
         """OpenAI's fields, then ours, then KServe's."""
         launch = runner.launch
         openai = {"id": name, "object": "model", "created": self._created, "owned_by": "inferstack"}
-        kind = {"task": launch.task, "images": runner.takes_images}
+        kind: dict[str, Any] = {"task": launch.task, "images": runner.takes_images}
+        if kernels := runner.abilities.kernels:
+            kind["kernels"] = {"name": kernels.name, "reason": kernels.reason}
         return {**openai, "max_model_len": launch.context, **launch.origin, **kind, "name": name, **runner.health}
 
     @property

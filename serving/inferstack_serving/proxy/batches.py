@@ -1,12 +1,14 @@
 """Embeddings and reranking. A large request takes many turns in the queue, so that others get in between."""
 
+import asyncio
 import base64
 import math
 import re
 import uuid
 from array import array
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 from inferstack_serving.api.bodies import Embedding, Rerank
 from inferstack_serving.api.call import Call, payload_of
@@ -21,6 +23,7 @@ from inferstack_serving.spec import limits
 from inferstack_serving.spec.launch import Encoding, LaunchSpec
 
 Json = dict[str, Any]
+Result = TypeVar("Result")
 Ask = Callable[[Call], Awaitable[Json]]
 _FOR_LLAMA_CPP = (TRUNCATE, SIDE, "embd_normalize")
 
@@ -45,9 +48,22 @@ class _Batch:
         self._tokens += answer["usage"]["prompt_tokens"]
         return answer
 
-    def _parts(self, items: list[Any]) -> Iterator[list[Any]]:
-        size = max(limits.INPUTS_A_TURN, self._launch.concurrency)
-        return (items[start : start + size] for start in range(0, len(items), size))
+    async def _in_parts(
+        self, items: list[Any], work: Callable[[list[Any], int], Coroutine[Any, Any, list[Result]]]
+    ) -> list[Result]:
+        """`work` gets each part and its place. Two run at a time, so that the engine need not wait for the gateway."""
+        size, results = max(limits.INPUTS_A_TURN, self._launch.concurrency), list[Result]()
+        running: deque[asyncio.Task[list[Result]]] = deque()
+        try:
+            for start in range(0, len(items), size):
+                running.append(asyncio.create_task(work(items[start : start + size], start)))
+                if len(running) == min(2, self._launch.concurrency):
+                    results += await running.popleft()
+            return results + (await running.popleft() if running else [])
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
 
     @property
     def _usage(self) -> Json:
@@ -77,14 +93,13 @@ class Embeddings(_Batch):
         super().__init__(runner, fields, document, set(Embedding.model_fields))
 
     async def answer(self, ask: Ask) -> Json:
-        data: list[Json] = []
-        for part in self._parts(self._inputs):
-            answer = await self._ask(ask, {"input": part}, len(data))
-            for item in sorted(answer["data"], key=lambda it: it["index"]):
-                vector = _compact(self._kept(item["embedding"]))
-                data.append({"object": "embedding", "index": len(data), "embedding": vector})
-            self._check_size(data[0]["embedding"])
-        return {"object": "list", "data": data, "usage": self._usage}
+        async def embed(part: list[str], first: int) -> list[Json]:
+            items = sorted((await self._ask(ask, {"input": part}, first))["data"], key=lambda it: it["index"])
+            vectors = [_compact(self._kept(it["embedding"])) for it in items]
+            self._check_size(vectors[0])
+            return [{"object": "embedding", "index": index, "embedding": it} for index, it in enumerate(vectors, first)]
+
+        return {"object": "list", "data": await self._in_parts(self._inputs, embed), "usage": self._usage}
 
     def _kept(self, vector: str | list[float]) -> str | list[float]:
         """sentence-transformers does not scale a vector again after `truncate_dim`. OpenAI does after `dimensions`."""
@@ -121,10 +136,8 @@ class Reranking(_Batch):
         super().__init__(runner, {}, document, set(Rerank.model_fields))
 
     async def answer(self, ask: Ask) -> Json:
-        scores: list[float] = []
         query, *texts = (text[: _longest_text(self._launch)] for text in (self._request.query, *self._texts))
-        for part in self._parts(texts):
-            scores += await self._scores(ask, query, part)
+        scores = await self._in_parts(texts, lambda part, _: self._scores(ask, query, part))
         best = sorted(range(len(scores)), key=lambda index: -scores[index])[: self._request.top_n or None]
         results = [self._result(index, scores[index]) for index in best]
         return {"id": f"rerank-{uuid.uuid4().hex}", "results": results, "usage": self._usage}

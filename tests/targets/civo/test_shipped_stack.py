@@ -11,7 +11,7 @@ import requests
 from inferstack.targets.civo.operations import CivoOperations
 from tests.lab.kserve import KSERVE
 from tests.lab.processes import until
-from tests.support.cli import assert_commands_work, inferstack
+from tests.support.cli import assert_commands_work, assert_runs_our_kernels, inferstack
 from tests.support.conformance import assert_conforms
 from tests.support.project import Project, shipped_config
 
@@ -78,6 +78,7 @@ def test_life_of_the_shipped_stack(project, kube, civo_cloud, model_urls):
     [text] = predictions(project, 200)
     assert text.strip()
     assert_commands_work(project)
+    assert_runs_our_kernels(project)
     tunnel = inferstack(project, "connect", "--minutes=5")
     try:
         exported = dict(re.findall(r"export (\w+)=(\S+)", tunnel.stdout))

@@ -4,6 +4,7 @@ import pytest
 
 from inferstack.kubernetes.client.diagnosis import is_leaving
 from inferstack.kubernetes.client.port_forward import forwarded
+from tests.support.cli import assert_runs_our_kernels
 from tests.support.cluster_stacks import cluster_stack, official_image
 from tests.support.conformance import assert_conforms
 from tests.support.rented.rental import status_with
@@ -33,6 +34,7 @@ def test_it_serves_and_a_rotation_reaches_every_pod_and_replaces_none(
         first, before = project.outputs(), {pod["metadata"]["uid"] for pod in pods()}
         with forwarded(kube.cluster, lambda: pods()[0], 8080) as port:
             assert_conforms({**first, "baseUrl": f"http://127.0.0.1:{port}/v1"})
+        assert_runs_our_kernels(project)
         project.up("--expect-no-changes")
 
         project.set_secret("apiKey", NEW_KEY)

@@ -9,6 +9,7 @@ from openai import OpenAI
 from inferstack.engines.llama_cpp.mix import MIX
 from inferstack.engines.llama_cpp.release import TAG
 from tests.support import bare
+from tests.support.cli import assert_runs_our_kernels
 from tests.support.conformance import assert_conforms
 from tests.support.engine_releases import engine_releases, stock_archive
 from tests.support.gateway import HELLO
@@ -55,6 +56,7 @@ def test_the_shipped_stack_answers_from_a_downloaded_engine(tmp_path, cache):
             assert (program.parents[1].name.split("-")[0], len(github.downloads)) == (TAG, 1)
             assert [Path(it.exe()) for it in engines_among(processes)] == [program.resolve()]
             assert addresses_of(processes) == {"127.0.0.1"}
+            assert_runs_our_kernels(project)
             (weights,) = {Path(word) for it in processes for word in words_of(it) if word.endswith(f"-{MIX}.gguf")}
             assert outputs["plan"]["weightsBytes"] == pytest.approx(weights.stat().st_size, rel=0.02)
             server_log = next((tmp_path / "data").rglob("server.log")).read_text()

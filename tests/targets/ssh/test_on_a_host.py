@@ -9,7 +9,7 @@ import requests
 
 from tests.lab.processes import until
 from tests.stateful.on_a_host import HostWorld, sequence
-from tests.support.cli import assert_commands_work, connected
+from tests.support.cli import assert_commands_work, assert_runs_our_kernels, connected
 from tests.support.conformance import assert_conforms
 from tests.support.local import ask
 from tests.support.project import ROOT
@@ -34,6 +34,7 @@ def test_it_answers_from_the_stock_engine_and_leaves_nothing(kind, way, releases
     host, project = way(forked=False)
     project.up()
     assert_conforms(project.outputs())
+    assert_runs_our_kernels(project)
     assert (len(host.containers()), len(releases.downloads)) == (kind == "docker", kind == "native")
     project.destroy()
     assert host.traces() == []

@@ -1,6 +1,6 @@
 """llama-server's arguments. The model's path, the address and the threads are added where it runs."""
 
-from inferstack.engines.llama_cpp.mix import MIX, suits_mix
+from inferstack.engines.llama_cpp.mix import mix_for
 from inferstack.engines.options import EngineOptions, flag_name
 from inferstack.engines.run import Run
 from inferstack.models.facts import ModelFacts, Task
@@ -22,6 +22,8 @@ REQUIRED_FLAGS = (
 CPU_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 # Every token reads all the weights, which is faster from huge pages than from a mapped file.
 IN_HUGE_PAGES = {"LLAMA_ARG_LOAD_MODE": "none", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# A model that does not fit is not copied into the kernels' order, so that the system can page it.
+_MAPPED = {"LLAMA_ARG_REPACK": "0"}
 _USUAL_MICRO_BATCH = 512
 # All names of an option, with the one that we pass first.
 LAYERS = ("--n-gpu-layers", "-ngl", "--gpu-layers", "LLAMA_ARG_N_GPU_LAYERS")
@@ -40,7 +42,7 @@ def conversion_of(facts: ModelFacts, task: Task, quant: str | None) -> str:
     if quant:
         return quant
     if task == "chat":
-        return MIX if facts.format == "safetensors" and facts.shape and suits_mix(facts.shape) else DEFAULT_QUANT
+        return (mix_for(facts.shape) if facts.format == "safetensors" and facts.shape else None) or DEFAULT_QUANT
     return "Q8_0" if facts.shape and not facts.shape.is_encoder else "F16"
 
 
@@ -91,9 +93,7 @@ def environment(run: Run) -> dict[str, str]:
     tuned: dict[str, str] = {}
     if run.machine.device == "cpu":
         tuned |= CPU_ENVIRONMENT
-        # A model that does not fit stays mapped, so that the kernel can page it.
-        if run.plan.fits is not False:
-            tuned |= IN_HUGE_PAGES
+        tuned |= _MAPPED if run.plan.fits is False else IN_HUGE_PAGES
     return {**tuned, **run.settings.engine_env}
 
 

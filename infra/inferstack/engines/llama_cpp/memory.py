@@ -32,7 +32,7 @@ _SAMPLER_BYTES_A_TOKEN = 24
 _DRAFT_TOKENS = 48
 _MOST_SLOTS, _SLOTS_WITHOUT_LIMIT = 16, 4
 # One batch holds all their inputs, so more would only wait inside the engine.
-_SLOTS_FOR_VECTORS = 4
+_SLOTS_FOR_VECTORS = 16
 # A photo as it arrives, decoded, and in tiles of floats.
 _PHOTO = 192 * MIB
 # A slot keeps its last request's tiles: at most so much for an image, and for a token (64 x 64 pixels, as in SmolVLM).

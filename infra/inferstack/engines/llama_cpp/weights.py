@@ -1,6 +1,6 @@
 """The weights of a GGUF file, or of the one that a safetensors model is converted to."""
 
-from inferstack.engines.llama_cpp.mix import MIX, eight_bit_weights
+from inferstack.engines.llama_cpp.mix import LEAN, MIX, eight_bit_weights
 from inferstack.engines.weights import (
     BYTES_A_WEIGHT,
     LEAST_NGRAM_BITS,
@@ -25,7 +25,7 @@ RECIPES = {
     "Q3_K_L": ("Q3_K", "Q5_K", 1.3), "Q4_K_S": ("Q4_K", "Q5_K", 0.15), "Q4_K_M": ("Q4_K", "Q6_K", 0.5),
     "Q5_K_S": ("Q5_K", "Q5_K", 0), "Q5_K_M": ("Q5_K", "Q6_K", 0.5), "IQ4_XS": ("IQ4_XS", "Q5_K", 0.2),
     "IQ4_NL": ("Q4_0", "Q5_K", 0.2), "IQ3_S": ("Q3_K", "Q4_K", 0.2), "IQ3_M": ("Q3_K", "Q4_K", 0.5),
-    "BF16": ("F16", "F16", 0), MIX: ("Q4_0", "Q5_K", 1),
+    "BF16": ("F16", "F16", 0), MIX: ("Q4_0", "Q5_K", 1), LEAN: ("IQ4_XS", "IQ4_XS", 0),
 }  # fmt: skip
 RECIPES |= {f"Q{bits}_K": RECIPES[f"Q{bits}_K_M"] for bits in (3, 4, 5)}
 _MXFP4_BITS = 4.25

@@ -20,7 +20,8 @@ def rendered_image(block: ImageSettings, folder: str) -> Json:
 def packed_context(image: str) -> dict[str, str]:
     """By path, each file's content as base64."""
     package = Path(inferstack_serving.__file__).parent
-    sources = {Path(package.name) / path.relative_to(package): path for path in package.rglob("*.py")}
+    files = (*package.rglob("*.py"), *(package.rglob("*.so") if image == "llama-cpp" else ()))
+    sources = {Path(package.name) / path.relative_to(package): path for path in files}
     return _packed(sources | _recipe(image))
 
 

@@ -7,7 +7,7 @@ from inferstack.contract.launch import Draft, stamp_of
 from inferstack.core.records import Json
 from inferstack.engines.launch import launch_of, with_origin
 from inferstack.engines.llama_cpp.arguments import conversion_of, draft_conversion
-from inferstack.engines.llama_cpp.mix import MIX
+from inferstack.engines.llama_cpp.mix import MIXES
 from inferstack.engines.run import Run, runs_of
 from inferstack.gateway.bundle import Bundle
 from inferstack.targets.local.engine_files import engine_files_stamp
@@ -34,7 +34,7 @@ def _model(draft: Draft, run: Run) -> Json:
         facts = json.dumps(json.loads(facts) | more)
     quant = conversion_of(run.facts, run.task, getattr(run.settings.reference, "quant", None))
     # A launch that names none gets the reference's, or Q4_K_M. So one that was locked without keeps its file.
-    if run.settings.prefix or run.task != "chat" or quant == MIX:
+    if run.settings.prefix or run.task != "chat" or quant in MIXES:
         return {**_rendered(launch.to_json(), facts), "quant": quant}
     return _rendered(launch.to_json(), facts)
 

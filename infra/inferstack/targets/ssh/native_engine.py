@@ -68,7 +68,7 @@ def _copied(new: ServiceInputs, machine: Machine, progress: Progress) -> bool:
         return False
     try:
         script = 'bin/llama-server --version >/dev/null 2>&1 && echo "$PWD/bin/llama-server" >program\n'
-        _install(new, script, {"bin/llama-server": programs / "llama-server"}, progress)
+        _install(new, script, {"bin": programs}, progress)
     except Unreachable:
         raise
     except InferstackError:

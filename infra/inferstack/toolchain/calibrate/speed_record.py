@@ -1,4 +1,4 @@
-"""This machine's measured speeds, kept in the cache for each processor, thread count and engine."""
+"""This machine's measured speeds, kept in the cache for each processor, thread count, engine and plug-in."""
 
 import json
 import os
@@ -13,12 +13,13 @@ from inferstack.engines.devices import CpuSpeeds
 from inferstack.toolchain.cache.reuse import key_of
 from inferstack.toolchain.commands import Progress
 from inferstack.toolchain.llama_cpp import host
+from inferstack_serving.engines.llama_cpp import plugin
 from inferstack_serving.engines.threads import compute_threads
 from inferstack_serving.weights import checksums
 
 SWITCH = "INFERSTACK_MEASURE"
 # A new number has every machine measured again.
-_METHOD = 1
+_METHOD = 2
 # So that a machine which stays busy is not measured by every command.
 _BUSY_SECONDS = 600
 
@@ -111,7 +112,8 @@ def _file(server: Path) -> Path:
 
 
 def _stem() -> Path:
-    machine = key_of(_METHOD, host.cpu_name(), host.cpu_flags(), compute_threads())
+    kernels = [checksums.sha256_of(it) for it in sorted(plugin.FOLDER.glob("*.so"))], os.environ.get(plugin.SWITCH)
+    machine = key_of(_METHOD, host.cpu_name(), host.cpu_flags(), compute_threads(), kernels)
     return cache_dir() / "speed" / machine[:12]
 
 

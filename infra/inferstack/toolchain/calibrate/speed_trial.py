@@ -1,5 +1,6 @@
 """Times a llama-server on blank models, which tells its speed on models that are not downloaded yet."""
 
+import os
 import tempfile
 import time
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ import psutil
 from inferstack.engines.devices import BATCHES, HEAD_SIZES, TENSOR_TYPES, CpuSpeeds
 from inferstack.toolchain.llama_cpp.blank_model import BlankModel
 from inferstack.toolchain.llama_cpp.trial import TrialEngine, TrialFailed, started
+from inferstack_serving.engines.llama_cpp.plugin import kernels_for
 
 # Each is larger than most processors' caches, as real models are.
 _MATRICES = {kind: BlankModel(kind, 4 if kind == "F16" else 8, 1024, 4096, 8, 4) for kind in TENSOR_TYPES}
@@ -31,13 +33,15 @@ def trial(server: Path, threads: int) -> tuple[CpuSpeeds, bool]:
     """The speeds, and whether other work left the processor alone. Raises `TrialFailed`."""
     deadline, longest = time.monotonic() + _SECONDS, 0.0
     rounds: dict[bool, list[_Round]] = {True: [], False: []}
+    variables = kernels_for(str(server), os.environ).variables
     try:
         # A socket's path must be short.
         with tempfile.TemporaryDirectory(dir="/tmp") as folder, ExitStack() as running:
             engines = {}
             for index, model in enumerate((*_MATRICES.values(), *_ATTENTION.values(), _VOCABULARY)):
                 slots = _STREAMS if model is _VOCABULARY else 1
-                engines[model] = running.enter_context(started(server, model, Path(folder, str(index)), threads, slots))
+                engine = started(server, model, Path(folder, str(index)), threads, slots, variables=variables)
+                engines[model] = running.enter_context(engine)
             # The models take turns, so that a slow moment spoils no figure in all of its rounds.
             while not longest or (len(rounds[True]) < _MOST_ROUNDS and time.monotonic() + longest < deadline):
                 before = _Usage.now(engines)

@@ -24,8 +24,13 @@ _COMPILERS = {"CC": "cc", "CXX": "c++"}
 _FLAGS = ("CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS", "CUDAHOSTCXX", "CMAKE_TOOLCHAIN_FILE")
 _MEMORY_PER_JOB = 3 * 2**29
 _SWITCHED_OFF = (
-    "BUILD_SHARED_LIBS", "LLAMA_OPENSSL", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_APP",
+    "LLAMA_OPENSSL", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_APP",
     "LLAMA_USE_PREBUILT_UI", "LLAMA_ALL_WARNINGS", "LLAMA_SUBPROCESS", "GGML_CCACHE",
+)  # fmt: skip
+# The plug-in stands between the engine's libraries, which lie beside its programs wherever those are copied to.
+_WITH_LIBRARIES = (
+    "-DBUILD_SHARED_LIBS=ON", "-DCMAKE_PLATFORM_NO_VERSIONED_SONAME=ON", "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+    "-DCMAKE_INSTALL_RPATH=$ORIGIN",
 )  # fmt: skip
 
 
@@ -61,10 +66,8 @@ def built_engine() -> Path | None:
 def _folder(options: list[str]) -> Path:
     # Machines that share a home folder must not run each other's instructions.
     machine = f"{RELEASE}-{platform.machine()}-{key_of(options, host.cpu_flags())[:12]}"
-    ours = [*_FAST_BUILD.parent.glob("*.cmake"), *_FAST_BUILD.parent.glob("native/*")]
-    scripts = [checksums.sha256_of(it) for it in sorted(ours)]
     flags = {name: value for name in _FLAGS if (value := os.environ.get(name))}
-    stem, compilers = f"{machine}-{key_of(scripts, flags)[:8]}", _compiler_versions(options)
+    stem, compilers = f"{machine}-{key_of(checksums.sha256_of(_FAST_BUILD), flags)[:8]}", _compiler_versions(options)
     own = cache_dir() / "engine" / f"{stem}-{key_of(compilers)[:8]}"
     if not all(compilers):
         # A build outlives the compiler that made it.
@@ -85,6 +88,7 @@ def _compiler(variable: str) -> list[str]:
 
 def _options() -> list[str]:
     options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *(f"-D{name}=OFF" for name in _SWITCHED_OFF)]
+    options += _WITH_LIBRARIES if platform.system() == "Linux" else ["-DBUILD_SHARED_LIBS=OFF"]
     if "amx_int8" in host.cpu_flags():
         options.append("-DINFERSTACK_WITHOUT_AMX=ON")
     backend = host.gpu_backend()

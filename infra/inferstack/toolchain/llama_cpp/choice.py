@@ -48,13 +48,10 @@ def engine_programs(progress: Progress, gpu: bool | None = None) -> Path:
             progress(f"{missing} With no nvcc to compile one, the engine is for the CPU.")
             return engine_programs(progress, gpu=False)
     try:
-        programs = official_engine(flaw_of, progress)
+        return official_engine(flaw_of, progress)
     except NoOfficialBuild as missing:
         progress(f"{missing} It is compiled instead.")
         return compiled_engine(progress)
-    if "avx2" in host.cpu_flags() and not host.gpu_backend():
-        progress(f"A compiled engine is faster on this processor. For one, set {BUILD_VARIABLE}=compiled.")
-    return programs
 
 
 def gpu_obstacle() -> str | None:

@@ -1,9 +1,6 @@
 # Included into llama.cpp's build. Most of a Release build's time goes into optimising code that
 # never runs for a token, so only ggml, libllama, the sampler and the work on pixels keep -O3.
 include_guard(GLOBAL)
-if(NOT INFERSTACK_STOCK)
-  include("${CMAKE_CURRENT_LIST_DIR}/speed.cmake")
-endif()
 
 function(inferstack_optimise target directory level)
   list(TRANSFORM ARGN PREPEND "${CMAKE_SOURCE_DIR}/${directory}/")

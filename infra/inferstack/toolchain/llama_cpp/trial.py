@@ -73,7 +73,13 @@ def gpu_flaw_of(server: Path) -> str | None:
 
 @contextmanager
 def started(
-    server: Path, model: BlankModel, stem: Path, threads: int = 1, slots: int = 1, device: str = _CPU
+    server: Path,
+    model: BlankModel,
+    stem: Path,
+    threads: int = 1,
+    slots: int = 1,
+    device: str = _CPU,
+    variables: Mapping[str, str] | None = None,
 ) -> Iterator[TrialEngine]:
     """Its files are named after `stem`, which must be short enough for a socket."""
     file, socket = stem.with_suffix(".gguf"), f"{stem}.sock"
@@ -84,7 +90,7 @@ def started(
         "--ctx-size": 512 * slots, "--n-gpu-layers": layers, "--device": device, "--fit": "off", "--cache-ram": 0,
     }  # fmt: skip
     command = [str(server), *(str(word) for option in options.items() for word in option)]
-    environment = _environment() | CPU_ENVIRONMENT | IN_HUGE_PAGES
+    environment = _environment() | CPU_ENVIRONMENT | IN_HUGE_PAGES | dict(variables or {})
     # The engine closes connections as they are reused.
     transport = httpx2.HTTPTransport(uds=socket, verify=False, limits=httpx2.Limits(max_keepalive_connections=0))
     with (

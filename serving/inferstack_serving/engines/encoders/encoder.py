@@ -28,6 +28,8 @@ _EMBEDDING_PATHS = (EMBEDDINGS.path, "/embedding", "/embeddings")
 _COMPOSING = ("qwen2", "qwen35", "modern-bert")
 # A ligature of Arabic stands for a whole phrase, and no token is shorter than a byte.
 _MOST_TOKENS_A_CHARACTER = 33
+# A text of so many takes about a millisecond to tokenize, so a thread would cost more than it spares others.
+_QUICK_CHARACTERS = 2000
 # llama.cpp's number for pooling by the last token.
 _LAST_TOKEN = 3
 _SPECIAL = re.compile(r"(\[(?:CLS|SEP|MASK|PAD|UNK)\])")
@@ -266,7 +268,11 @@ class _Bert(_LlamaCpp):
         return len(await self._ids(text, self._longest, client)) + 2
 
     async def _ids(self, text: str, most: int, client: aiohttp.ClientSession) -> list[int]:
-        return await asyncio.to_thread(lambda: list(islice(self._vocabulary.ids(text), most)))
+        ids = islice(self._vocabulary.ids(text), most)
+        if len(text) > _QUICK_CHARACTERS:
+            return await asyncio.to_thread(list, ids)
+        await asyncio.sleep(0)
+        return list(ids)
 
 
 def encoder_for(launch: LaunchSpec) -> Encoder:

@@ -61,8 +61,11 @@ class WordPiece:
         return lowered(text) if self._lowercases else text
 
     def _of_words(self, text: str) -> Iterator[int]:
-        for word in self._words.finditer(text):
-            yield from self._pieces(word[0]) or [self._unknown]
+        for word in self._words.findall(text):
+            if len(word) <= _LONGEST_WORD and (whole := self._ids.get(_START + word)) is not None:
+                yield whole
+            else:
+                yield from self._pieces(word) or [self._unknown]
 
     def _pieces(self, word: str) -> list[int]:
         """The longest that fit, one after the other. Empty for a word that has an unknown part."""

@@ -14,10 +14,17 @@ struct input_values {
 
     template <typename F> void store(int vector, ints values) { store_bytes(words + vector * LANES / 4, values); }
 
-    template <typename F, int WORDS> void add_dots(const run (&weights)[2], int first, ints (&dots)[2]) const {
+    // Each sum waits for its last product, so several tokens take turns.
+    static constexpr int TOKENS_AT_ONCE = 4;
+
+    template <typename F, int WORDS, int TOKENS, typename Input>
+    static void add_dots(const Input * inputs, const run (&weights)[2], int first, ints (&dots)[TOKENS][2]) {
         for (int i = first; i < first + WORDS; ++i) {
-            const ints four = all(words[i]);
-            for (int side = 0; side < 2; ++side) dots[side] = SIMD(dpbusd_epi32)(dots[side], weights[side].values[i], four);
+            for (int token = 0; token < TOKENS; ++token) {
+                const ints four = all(inputs[token].values.words[i]);
+                // As an intrinsic, the compiler would put each token's products back together.
+                for (int side = 0; side < 2; ++side) asm volatile("vpdpbusd %2, %1, %0" : "+v"(dots[token][side]) : "v"(weights[side].values[i]), "v"(four));
+            }
         }
     }
 };
@@ -40,7 +47,12 @@ struct input_values {
         store_bytes(digits[0] + vector * LANES / 4, values);
     }
 
-    template <typename F, int WORDS> void add_dots(const run (&weights)[2], int first, ints (&dots)[2]) const {
+    static constexpr int TOKENS_AT_ONCE = 1;
+
+    template <typename F, int WORDS, int TOKENS, typename Input>
+    static void add_dots(const Input * input, const run (&weights)[2], int first, ints (&sums)[TOKENS][2]) {
+        const auto & digits = input->values.digits;
+        auto &       dots   = sums[0];
         constexpr int MOST_A_WORD = 2 * ((1 << F::BITS) - 1) * (IS_SPLIT<F> ? 8 : 127);
         constexpr int AT_ONCE     = std::min(WORDS, INT16_MAX / MOST_A_WORD);
         static_assert(WORDS % AT_ONCE == 0);

@@ -16,10 +16,10 @@ constexpr int RUN = 32;
 // One block of half a panel's rows.
 struct stripe {
     const char * words;
-    const char * halves;
+    const char * scales;
 
     ints   word(int index) const { return loaded(words + index * PANEL_ROWS * 4); }
-    floats half() const { return widened(halves); }
+    floats half() const { return widened(scales); }
 };
 
 // One run of half a panel's rows. A weight is `scale * (value - ZERO) - minimum`.
@@ -40,9 +40,9 @@ inline ints non_linear(ints indices) {
     return SIMD(shuffle_epi8)(repeated(_mm_xor_si128(levels, _mm_set1_epi8(-128))), indices);
 }
 
-// HALF_AT is where a block has a 16-bit scale that fills no word, or -1. BITS are those of an unpacked value.
-template <int weights, int bytes, int half_at, int bits, int zero, extra more = extra::none> struct format {
-    static constexpr int   WEIGHTS = weights, BYTES = bytes, HALF_AT = half_at, BITS = bits, ZERO = zero;
+// SCALE_AT is where a block has a scale that fills no word, or -1. BITS are those of an unpacked value.
+template <int weights, int bytes, int scale_at, int bits, int zero, extra more = extra::none> struct format {
+    static constexpr int   WEIGHTS = weights, BYTES = bytes, SCALE_AT = scale_at, BITS = bits, ZERO = zero;
     static constexpr extra EXTRA   = more;
 };
 
@@ -71,6 +71,15 @@ struct q8_0 : format<32, 34, 0, 8, 128> {
     static void unpack(stripe from, int, run & to) {
         for (int i = 0; i < 8; ++i) to.values[i] = from.word(i) ^ SIMD(set1_epi8)(-128);
         to.scale = from.half();
+    }
+};
+
+// Its levels stand here doubled, and its scale is a power of two. The two smallest scales, below 1e-38, count as 0.
+struct mxfp4 : format<32, 17, 0, 5, 12> {
+    static void unpack(stripe from, int, run & to) {
+        const ints levels = repeated(_mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0));
+        for (int i = 0; i < 8; ++i) to.values[i] = SIMD(shuffle_epi8)(levels, nibbles(from.word(i % 4), i / 4));
+        to.scale = (floats) SIMD(slli_epi32)(SIMD(subs_epu8)(extended_bytes(from.scales), all(1)), 23);
     }
 };
 
@@ -116,6 +125,24 @@ struct q6_k : format<256, 210, 208, 6, 32, extra::second_scale> {
     }
 };
 
+// Of its sixteen scales, the low four bits are in the words 24 and 25, and the high two in word 26.
+struct q3_k : format<256, 110, 108, 3, 4, extra::second_scale> {
+    static void unpack(stripe from, int index, run & to) {
+        for (int i = 0; i < 8; ++i) {
+            const ints third = SIMD(slli_epi32)(field(from.word(i), index, 0x01010101), 2);
+            to.values[i]     = field(from.word(8 + index / 4 * 8 + i), index % 4 * 2, 0x03030303) | third;
+        }
+        const auto scale = [&](int which) {
+            const int  byte = which % 4 * 8;
+            const ints low = field(from.word(24 + which / 4 % 2), byte + which / 8 * 4, 15);
+            const ints high = SIMD(slli_epi32)(field(from.word(26), byte + which / 4 * 2, 3), 4);
+            return from.half() * as_floats(SIMD(sub_epi32)(low | high, all(32)));
+        };
+        to.scale = scale(2 * index);
+        to.extra = scale(2 * index + 1);
+    }
+};
+
 struct iq4_xs : format<256, 136, -1, 8, 128> {
     static void unpack(stripe from, int index, run & to) {
         for (int i = 0; i < 8; ++i) to.values[i] = non_linear(nibbles(from.word(2 + index * 4 + i % 4), i / 4));
@@ -131,6 +158,8 @@ template <typename Use> bool with_format(ggml_type type, Use use) {
         case GGML_TYPE_IQ4_NL: return use(iq4_nl{}), true;
         case GGML_TYPE_Q5_0:   return use(q5_0{}), true;
         case GGML_TYPE_Q8_0:   return use(q8_0{}), true;
+        case GGML_TYPE_MXFP4:  return use(mxfp4{}), true;
+        case GGML_TYPE_Q3_K:   return use(q3_k{}), true;
         case GGML_TYPE_Q4_K:   return use(q4_k{}), true;
         case GGML_TYPE_Q5_K:   return use(q5_k{}), true;
         case GGML_TYPE_Q6_K:   return use(q6_k{}), true;
@@ -139,18 +168,19 @@ template <typename Use> bool with_format(ggml_type type, Use use) {
     }
 }
 
-// Calls `copy(offset in the row, offset in the tensor, bytes)` for each piece of a row.
-template <typename F, typename Copy> void for_pieces(int64_t row, size_t row_bytes, Copy copy) {
+// Calls `copy(offset in the row, offset in the tensor, bytes)` for each piece of a row, from its byte `first` to `end`.
+template <typename F, typename Copy> void for_pieces(int64_t row, size_t row_bytes, size_t first, size_t end, Copy copy) {
+    constexpr int SCALE_BYTES = F::BYTES % 4;
     const size_t panel = row / PANEL_ROWS * PANEL_ROWS * row_bytes, lane = row % PANEL_ROWS;
-    for (size_t block = 0; block < row_bytes; block += F::BYTES) {
-        const size_t start = panel + block * PANEL_ROWS, first_word = block + (F::HALF_AT == 0 ? 2 : 0);
+    for (size_t block = first; block < end; block += F::BYTES) {
+        const size_t start = panel + block * PANEL_ROWS, first_word = block + (F::SCALE_AT == 0 ? SCALE_BYTES : 0);
         for (int i = 0; i < F::BYTES / 4; ++i) copy(first_word + 4 * i, start + 4 * (i * PANEL_ROWS + lane), 4);
-        if (F::HALF_AT >= 0) copy(block + F::HALF_AT, start + (F::BYTES - 2) * PANEL_ROWS + 2 * lane, 2);
+        if (SCALE_BYTES) copy(block + F::SCALE_AT, start + (F::BYTES - SCALE_BYTES) * PANEL_ROWS + SCALE_BYTES * lane, SCALE_BYTES);
     }
 }
 
 template <typename F> stripe stripe_of(const char * block, int side) {
-    return { block + side * LANES * 4, block + F::BYTES / 4 * 4 * PANEL_ROWS + side * LANES * 2 };
+    return { block + side * LANES * 4, block + F::BYTES / 4 * 4 * PANEL_ROWS + side * LANES * (F::BYTES % 4) };
 }
 
 }  // namespace inferstack

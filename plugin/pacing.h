@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 namespace inferstack {
 
@@ -45,7 +46,7 @@ class prompt_pace {
     }
 
   private:
-    static constexpr int64_t STEP_MICROSECONDS = 350000;
+    static constexpr int64_t STEP_MICROSECONDS = 250000;
     static constexpr int     FEWEST = 16, MOST = 1 << 16;
     int tokens = 2 * FEWEST;
 };

@@ -1,0 +1,91 @@
+"""Preloads our kernels and pacing into a stock llama-server. plugin/ has their source, and docs/kernels.md the rest."""
+
+import platform
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SWITCH = "INFERSTACK_KERNELS"
+FOLDER = Path(__file__).with_name("libraries")
+_AVX2 = ("avx2", "fma", "f16c")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+# The best first, each with the processor's flags that it needs.
+VARIANTS = {"avx512-vnni": (*_AVX512, "avx512_vnni"), "avx512": _AVX512, "avx2": _AVX2}
+STOCK = "stock"
+_VERDICT = re.compile(r"^inferstack: (no )?kernels: (.*)$", re.MULTILINE)
+_TRIAL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Kernels:
+    # One of `VARIANTS`, or `STOCK`.
+    name: str
+    # Why they are the stock ones.
+    reason: str | None = None
+    # For the engine, beside its own.
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"llama.cpp's own kernels, since {self.reason}" if self.reason else f"inferstack's {self.name} kernels"
+
+
+def library_name(variant: str) -> str:
+    return f"libinferstack-{variant}.so"
+
+
+def usable_variants() -> list[str]:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return []
+    listed = re.search(r"^flags\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return [name for name, needed in VARIANTS.items() if listed and set(listed[1].split()).issuperset(needed)]
+
+
+def kernels_for(program: str, environment: Mapping[str, str]) -> Kernels:
+    """Tries them in a process of their own, so that not even a crash keeps the engine from serving."""
+    wanted = environment.get(SWITCH, "").strip().lower()
+    if not (usable := usable_variants()):
+        return Kernels(STOCK, "ours need Linux on x86-64 with AVX2")
+    if wanted and wanted not in usable:
+        others = "" if wanted == STOCK else f", and this processor takes {' or '.join(usable)}"
+        return Kernels(STOCK, f"{SWITCH} is {wanted}{others}")
+    if not _is_binary(shutil.which(program, path=environment.get("PATH"))):
+        return Kernels(STOCK, "the engine's program is a script")
+    variant = wanted or usable[0]
+    variables = preloading(variant, environment)
+    fault = _fault_of(program, {**environment, **variables})
+    return Kernels(STOCK, fault) if fault else Kernels(variant, None, variables)
+
+
+def preloading(variant: str, environment: Mapping[str, str]) -> dict[str, str]:
+    # A path in LD_PRELOAD cannot hold a space.
+    ours = {"LD_PRELOAD": library_name(variant), "LD_LIBRARY_PATH": str(FOLDER)}
+    return {name: ":".join(filter(None, (environment.get(name), it))) for name, it in ours.items()}
+
+
+def _is_binary(path: str | None) -> bool:
+    try:
+        with Path(path or "").open("rb") as program:
+            return program.read(4) == b"\x7fELF"
+    except OSError:
+        return False
+
+
+def _fault_of(program: str, environment: Mapping[str, str]) -> str | None:
+    try:
+        done = subprocess.run(
+            [program, "--list-devices"], env=environment, input="", capture_output=True, text=True, errors="replace",
+            timeout=_TRIAL_SECONDS,
+        )  # fmt: skip
+    except (OSError, subprocess.TimeoutExpired):
+        return "the trial of ours did not finish"
+    verdict = _VERDICT.search(done.stderr)
+    if verdict and verdict[1]:
+        return verdict[2]
+    if done.returncode:
+        return f"the trial of ours ended with status {done.returncode}"
+    if "LD_PRELOAD" in done.stderr:
+        return f"the system would not load ours from {FOLDER}"
+    return None if verdict else "the engine is linked statically, and takes no plug-in"
