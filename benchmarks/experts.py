@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.rounds import Ratio, in_turn
 from benchmarks.servers import stock_server
 from inferstack.cli.output import print_table
-from inferstack.engines.llama_cpp.arguments import CPU_ENVIRONMENT, IN_HUGE_PAGES
+from inferstack.engines.llama_cpp.arguments import IN_HUGE_PAGES
 from inferstack_serving.engines.llama_cpp.plugin import kernels_for
 from tests.support.random_model import VOCABULARY, quantized, random_model, serving
 
@@ -34,14 +34,16 @@ def _tokens_a_second(complete: Callable[..., Any], work: tuple[int, int, int], s
 
 def main() -> None:
     server, rows = stock_server(), []
-    sides = {"ours": kernels_for(str(server), {}).variables, "stock": {}}
+    # The stock engine spins for as long as it does by default.
+    sides = {"ours": kernels_for(str(server), {}).variables, "stock": {"GOMP_SPINCOUNT": "300000"}}
     with tempfile.TemporaryDirectory() as folder:
         whole = random_model(Path(folder), **_SHAPE)
         for kind in ("Q4_K_M", "MXFP4_MOE"):
-            model, tuned = quantized(server, whole, kind), CPU_ENVIRONMENT | IN_HUGE_PAGES
+            model = quantized(server, whole, kind)
             with ExitStack() as stack:
                 engines = {
-                    name: stack.enter_context(serving(server, model, {**tuned, **it})) for name, it in sides.items()
+                    name: stack.enter_context(serving(server, model, {**IN_HUGE_PAGES, **it}))
+                    for name, it in sides.items()
                 }
                 for name, work in _WORKS.items():
                     speeds: dict[str, list[float]] = {side: [] for side in sides}

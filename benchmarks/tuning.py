@@ -18,7 +18,7 @@ _SHIPPED = "As shipped"
 _CHANGES: dict[str, dict[str, str | None]] = {
     _SHIPPED: {},
     "Weights mapped, without huge pages": {"LLAMA_ARG_LOAD_MODE": None, "GLIBC_TUNABLES": None},
-    "GOMP_SPINCOUNT unset": {"GOMP_SPINCOUNT": None},
+    "OpenMP's own spinning": {"GOMP_SPINCOUNT": "300000"},
     "Without the plug-in": {SWITCH: STOCK},
 }
 # Many short turns: the machine's speed drifts within seconds.

@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
+from inferstack.core.errors import SettingsError
 from inferstack.engines.llama_cpp.release import COMMIT
+from inferstack.settings.parsing import parse_settings
 from inferstack_serving.engines.command import engine_command, kernels_of
 from inferstack_serving.engines.llama_cpp import plugin
 from inferstack_serving.engines.llama_cpp.plugin import STOCK, SWITCH, Kernels, kernels_for
@@ -31,10 +32,12 @@ def library(tmp_path, monkeypatch):
 
 
 def test_the_best_variant_loads_from_any_folder_and_beside_the_users_own_libraries(llama_server, library):
-    kernels = kernels_for(str(llama_server), {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/app"})
+    kernels = kernels_for(
+        str(llama_server), {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/app", "GOMP_SPINCOUNT": "7"}
+    )
 
     assert (kernels.name, kernels.reason) == (plugin.usable_variants()[0], None)
-    assert [it.split(":")[0] for it in kernels.variables.values()] == ["libm.so.6", "/app"]
+    assert [it.split(":")[0] for it in kernels.variables.values()] == ["libm.so.6", "/app", "7"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,8 @@ def test_a_wrong_result_or_a_crash_leaves_the_stock_kernels(llama_server, librar
 
     kernels = kernels_for(str(llama_server), {})
 
-    assert (kernels.name, kernels.variables, kernels.reason[: len(reason)]) == (STOCK, {}, reason)
+    assert (kernels.name, kernels.reason[: len(reason)]) == (STOCK, reason)
+    assert kernels.variables == {"GOMP_SPINCOUNT": "300"}
 
 
 @pytest.mark.parametrize(
@@ -88,9 +92,18 @@ def test_other_programs_and_other_wishes_get_the_stock_kernels(llama_server, fak
     assert reason(llama_server) == "ours need Linux on x86-64 with AVX2"
 
 
+def test_a_misspelt_wish_is_refused_with_the_settings():
+    def parsed(wish):
+        return parse_settings({"target": "ssh", "ssh.host": "box", "model": "a/b", "engineEnv": {SWITCH: wish}}, "m")
+
+    assert parsed("Stock").engine_env == {SWITCH: "Stock"}
+    with pytest.raises(SettingsError, match=f"{SWITCH} names no kernels. Use one of: auto, stock, avx512-vnni"):
+        parsed("stok")
+
+
 def test_an_engine_on_a_gpu_is_left_as_it_is(llama_server, gguf_model):
-    on_cpu = launch_for(llama_server, gguf_model)
-    on_gpu = replace(on_cpu, command=(str(llama_server), "--n-gpu-layers", "all"))
+    on_cpu = launch_for(llama_server, gguf_model, engineArgs=["-ngl", "0"])
+    on_gpu = launch_for(llama_server, gguf_model, device="gpu")
 
     assert (kernels_of(on_cpu).reason, kernels_of(on_gpu)) == (None, None)
 

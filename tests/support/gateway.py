@@ -36,11 +36,10 @@ def eventually(condition, seconds=120):
     return result
 
 
-def launch_for(server, model, context=4096, concurrency=4, **settings):
+def launch_for(server, model, context=4096, concurrency=4, device="cpu", **settings):
     spec = parse_settings({"target": "local", "model": str(model), **settings}, "tiny")
-    plan = plan_of_one(
-        target="local", hardware="cpu", engine="llama.cpp", fits=True, context=context, concurrency=concurrency
-    )
+    sizes = {"fits": True, "context": context, "concurrency": concurrency}
+    plan = plan_of_one(target="local", hardware=device, device=device, engine="llama.cpp", **sizes)
     run = sole_run(spec, ModelFacts(reference=str(model), source="disk", format="gguf"), plan)
     command = (str(server), *server_arguments(run))
     variables = environment(run)

@@ -12,6 +12,7 @@ from inferstack.engines.run import runs_of
 from inferstack.settings.parsing import parse_settings
 from inferstack.targets import find_target
 from inferstack.targets.local.preparation import prepared
+from inferstack_serving.engines.llama_cpp.plugin import BEST, SWITCH
 from inferstack_serving.spec.launch import Attachment, LaunchSpec
 from tests.support.models import small_embedder, small_reranker, small_vision
 from tests.support.planning import read_all
@@ -22,7 +23,7 @@ _ENCODER = ("--batch-size", "512", "--ubatch-size", "512")
 
 def _launch(server, name, model, context, *flags, **fields):
     command = (str(server), "--alias", name, "--ctx-size", str(context), "--parallel", "1", *flags)
-    return LaunchSpec(name, "llama.cpp", command, context, 1, {"GOMP_SPINCOUNT": "3000"}, str(model), **fields)
+    return LaunchSpec(name, "llama.cpp", command, context, 1, {SWITCH: BEST}, str(model), **fields)
 
 
 def embedder(server, name="embed"):

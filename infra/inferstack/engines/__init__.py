@@ -9,6 +9,7 @@ from inferstack.engines.options import flag_name
 from inferstack.engines.vllm import Vllm
 from inferstack.spec import Engine as EngineName
 from inferstack.spec import ModelSettings
+from inferstack_serving.engines.llama_cpp.plugin import BEST, STOCK, SWITCH, VARIANTS
 
 ENGINES: dict[EngineName, Engine] = {engine.name: engine for engine in (LlamaCpp(), Vllm())}
 # Of every engine: the settings are checked before the model's format has chosen one.
@@ -29,7 +30,9 @@ def needs_gpu(name: EngineName | None) -> bool:
 
 
 def reserved_problems(model: ModelSettings) -> Iterator[Problem]:
-    """Engine arguments and variables that a setting owns. Passing them twice would make the plan untrue."""
+    """Engine arguments and variables that are ours. Passing one that a setting owns would make the plan untrue."""
+    if model.engine_env.get(SWITCH, BEST).strip().lower() not in (known := (BEST, STOCK, *VARIANTS)):
+        yield Problem("engineEnv", SWITCH, "names no kernels", f"Use one of: {', '.join(known)}")
     flags = (flag_name(argument) for argument in model.engine_args if argument.startswith("-"))
     for key, names in ((f"{model.prefix}engineArgs", flags), ("engineEnv", model.engine_env)):
         for name in names:

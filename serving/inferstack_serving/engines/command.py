@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from inferstack_serving.engines.kinds import kind_of
-from inferstack_serving.engines.llama_cpp.plugin import STOCK, Kernels, kernels_for
+from inferstack_serving.engines.llama_cpp.plugin import STOCK, SWITCH, Kernels, kernels_for
 from inferstack_serving.engines.llama_cpp.steps import short_steps
 from inferstack_serving.engines.threads import compute_threads
 from inferstack_serving.spec import trust
@@ -21,7 +21,7 @@ _ENGINES_CACHE_MIB = 8192
 
 def kernels_of(launch: LaunchSpec) -> Kernels | None:
     """None unless it is llama.cpp on a CPU. It runs the engine's program for a moment."""
-    is_on_cpu = launch.engine == "llama.cpp" and ("--n-gpu-layers", "0") in pairwise(launch.command)
+    is_on_cpu = launch.engine == "llama.cpp" and SWITCH in launch.environment
     return kernels_for(launch.command[0], engine_environment(launch)) if is_on_cpu else None
 
 

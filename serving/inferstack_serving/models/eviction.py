@@ -1,15 +1,12 @@
-"""The memory and the cores that a machine's engines share."""
+"""The memory that a machine's engines share."""
 
 import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Protocol
 
 from inferstack_serving.engines.process import Engine
 from inferstack_serving.spec.launch import LaunchSpec
-
-_SPIN, _SPIN_ALONE, _SPIN_AMONG_OTHERS = "GOMP_SPINCOUNT", "3000", "300"
 
 
 class Tenant(Protocol):
@@ -34,9 +31,6 @@ class EnginePool:
         self.moving_in = asyncio.Lock()
 
     async def start(self, launch: LaunchSpec) -> Engine:
-        # Each engine keeps every core, as mostly one works at a time. So a waiting thread must give way sooner.
-        if self.is_shared and launch.environment.get(_SPIN) == _SPIN_ALONE:
-            launch = replace(launch, environment=launch.environment | {_SPIN: _SPIN_AMONG_OTHERS})
         # vLLM measures the GPU's free memory as it starts, and would count a neighbour's growth as its own.
         async with self._profiling if launch.engine == "vllm" else nullcontext():
             return await Engine.start(launch, f"[{launch.model_name}] " if self.is_shared else "")

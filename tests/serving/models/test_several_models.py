@@ -168,10 +168,6 @@ def test_each_engines_metrics_are_told_apart(gateway):
     assert {"tiny", "embed", "rank"} <= {sample.labels["model"] for sample in running.samples}
 
 
-def test_engines_that_share_the_cores_spin_less(gateway):
-    assert {engine.environ()["GOMP_SPINCOUNT"] for engine in gateway.engines()} == {"300"}
-
-
 def test_a_crash_of_the_first_engine_leaves_the_others_serving(gateway):
     embedding = gateway.engine("embed")
     gateway.engine("tiny").kill()

@@ -5,6 +5,7 @@ from inferstack.engines.options import EngineOptions, flag_name
 from inferstack.engines.run import Run
 from inferstack.models.facts import ModelFacts, Task
 from inferstack.models.selection import DEFAULT_QUANT
+from inferstack_serving.engines.llama_cpp import plugin
 
 # A checkpoint copies a slot's sliding-window or recurrent state; the engine would keep 32 for each slot.
 CHECKPOINTS_PER_SLOT = 2
@@ -18,8 +19,6 @@ REQUIRED_FLAGS = (
     "--spec-type",
     "ngram-simple",
 )
-# When something else wants a core, a thread that spins for long holds up the one that it waits for.
-CPU_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 # Every token reads all the weights, which is faster from huge pages than from a mapped file.
 IN_HUGE_PAGES = {"LLAMA_ARG_LOAD_MODE": "none", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # A model that does not fit is not copied into the kernels' order, so that the system can page it.
@@ -92,7 +91,7 @@ def environment(run: Run) -> dict[str, str]:
     """docs/performance.md has what each variable gains. An engine that does not know one ignores it."""
     tuned: dict[str, str] = {}
     if run.machine.device == "cpu":
-        tuned |= CPU_ENVIRONMENT
+        tuned[plugin.SWITCH] = plugin.BEST
         tuned |= _MAPPED if run.plan.fits is False else IN_HUGE_PAGES
     return {**tuned, **run.settings.engine_env}
 

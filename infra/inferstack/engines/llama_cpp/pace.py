@@ -15,7 +15,7 @@ from inferstack.models.facts import Shape
 _IN_ODD_ROWS = {"Q2_K": "Q4_0", "Q3_K": "Q4_0", "Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0", "IQ4_XS": "Q4_0"}
 # For a type that is not timed: the one whose kernel is most alike, and the ratio of their bytes.
 _ALIKE = {
-    "Q2_K": ("Q4_K", 0.6), "Q3_K": ("Q6_K", 0.8), "Q5_K": ("Q6_K", 0.9), "IQ4_XS": ("Q6_K", 0.8),
+    "Q2_K": ("Q4_K", 0.6), "Q3_K": ("Q6_K", 0.8), "Q5_K": ("Q6_K", 0.9), "IQ4_XS": ("Q4_0", 0.95),
     "Q4_1": ("Q5_0", 0.9), "Q5_1": ("Q5_0", 1.1), "F32": ("F16", 2),
 }  # fmt: skip
 # For a quantization that no recipe names: the most bits a weight that each stands in for.
@@ -23,9 +23,9 @@ _BY_BITS = ((3.2, "Q2_K"), (4.2, "Q3_K_M"), (5.3, "Q4_K_M"), (6.2, "Q5_K_M"), (7
 # A prompt that is shorter gets no tiles.
 _TILE_TOKENS = 64
 # A head reads the cache in short pieces, so much more slowly than a matrix. Fitted.
-_SCATTERED = 3
+_SCATTERED = 2
 # The gateway's and the server's work for a token and for a request, in units of `CpuSpeeds.choice`.
-_SENDING, _RECEIVING = 20_000, 1_000_000
+_SENDING, _RECEIVING = 20_000, 2_000_000
 
 
 @dataclass(frozen=True)

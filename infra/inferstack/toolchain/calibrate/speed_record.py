@@ -112,7 +112,7 @@ def _file(server: Path) -> Path:
 
 
 def _stem() -> Path:
-    kernels = [checksums.sha256_of(it) for it in sorted(plugin.FOLDER.glob("*.so"))], os.environ.get(plugin.SWITCH)
+    kernels = [checksums.sha256_of(it) for it in sorted(plugin.FOLDER.glob("*.so"))]
     machine = key_of(_METHOD, host.cpu_name(), host.cpu_flags(), compute_threads(), kernels)
     return cache_dir() / "speed" / machine[:12]
 

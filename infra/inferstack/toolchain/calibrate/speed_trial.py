@@ -14,7 +14,7 @@ import psutil
 from inferstack.engines.devices import BATCHES, HEAD_SIZES, TENSOR_TYPES, CpuSpeeds
 from inferstack.toolchain.llama_cpp.blank_model import BlankModel
 from inferstack.toolchain.llama_cpp.trial import TrialEngine, TrialFailed, started
-from inferstack_serving.engines.llama_cpp.plugin import kernels_for
+from inferstack_serving.engines.llama_cpp.plugin import BEST, SWITCH, kernels_for
 
 # Each is larger than most processors' caches, as real models are.
 _MATRICES = {kind: BlankModel(kind, 4 if kind == "F16" else 8, 1024, 4096, 8, 4) for kind in TENSOR_TYPES}
@@ -33,7 +33,7 @@ def trial(server: Path, threads: int) -> tuple[CpuSpeeds, bool]:
     """The speeds, and whether other work left the processor alone. Raises `TrialFailed`."""
     deadline, longest = time.monotonic() + _SECONDS, 0.0
     rounds: dict[bool, list[_Round]] = {True: [], False: []}
-    variables = kernels_for(str(server), os.environ).variables
+    variables = kernels_for(str(server), {**os.environ, SWITCH: BEST}).variables
     try:
         # A socket's path must be short.
         with tempfile.TemporaryDirectory(dir="/tmp") as folder, ExitStack() as running:

@@ -17,7 +17,7 @@ from statistics import median
 import httpx2
 
 from inferstack.core.errors import InferstackError
-from inferstack.engines.llama_cpp.arguments import CPU_ENVIRONMENT, IN_HUGE_PAGES, REQUIRED_FLAGS
+from inferstack.engines.llama_cpp.arguments import IN_HUGE_PAGES, REQUIRED_FLAGS
 from inferstack.toolchain.llama_cpp.blank_model import BlankModel
 
 _SMALLEST = BlankModel("Q4_0", 1, 256, 256, 4, 4)
@@ -90,7 +90,7 @@ def started(
         "--ctx-size": 512 * slots, "--n-gpu-layers": layers, "--device": device, "--fit": "off", "--cache-ram": 0,
     }  # fmt: skip
     command = [str(server), *(str(word) for option in options.items() for word in option)]
-    environment = _environment() | CPU_ENVIRONMENT | IN_HUGE_PAGES | dict(variables or {})
+    environment = _environment() | IN_HUGE_PAGES | dict(variables or {})
     # The engine closes connections as they are reused.
     transport = httpx2.HTTPTransport(uds=socket, verify=False, limits=httpx2.Limits(max_keepalive_connections=0))
     with (

@@ -8,13 +8,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-SWITCH = "INFERSTACK_KERNELS"
+# In the environment of a launch on a CPU: `BEST`, `STOCK` or one of `VARIANTS`.
+SWITCH = "CPU_KERNELS"
 FOLDER = Path(__file__).with_name("libraries")
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 # The best first, each with the processor's flags that it needs.
 VARIANTS = {"avx512-vnni": (*_AVX512, "avx512_vnni"), "avx512": _AVX512, "avx2": _AVX2}
-STOCK = "stock"
+BEST, STOCK = "auto", "stock"
+# When something else wants a core, a thread that spins for long holds up the one that it waits for. With our barrier,
+# OpenMP's threads spin only between two steps.
+_SPINS, _SPINS_OF_STOCK, _SPINS_OF_OURS = "GOMP_SPINCOUNT", "300", "3000"
 _VERDICT = re.compile(r"^inferstack: (no )?kernels: (.*)$", re.MULTILINE)
 _TRIAL_SECONDS = 60
 
@@ -45,24 +49,26 @@ def usable_variants() -> list[str]:
 
 def kernels_for(program: str, environment: Mapping[str, str]) -> Kernels:
     """Tries them in a process of their own, so that not even a crash keeps the engine from serving."""
-    wanted = environment.get(SWITCH, "").strip().lower()
-    if not (usable := usable_variants()):
-        return Kernels(STOCK, "ours need Linux on x86-64 with AVX2")
-    if wanted and wanted not in usable:
-        others = "" if wanted == STOCK else f", and this processor takes {' or '.join(usable)}"
-        return Kernels(STOCK, f"{SWITCH} is {wanted}{others}")
-    if not _is_binary(shutil.which(program, path=environment.get("PATH"))):
-        return Kernels(STOCK, "the engine's program is a script")
-    variant = wanted or usable[0]
-    variables = preloading(variant, environment)
-    fault = _fault_of(program, {**environment, **variables})
-    return Kernels(STOCK, fault) if fault else Kernels(variant, None, variables)
+    usable, wanted = usable_variants(), environment.get(SWITCH, "").strip().lower() or BEST
+    variant = usable[0] if usable and wanted == BEST else wanted
+    ours = preloading(variant, environment)
+    if reason := _obstacle(variant, usable) or _fault_of(program, {**environment, **ours}):
+        return Kernels(STOCK, reason, {_SPINS: environment.get(_SPINS, _SPINS_OF_STOCK)})
+    return Kernels(variant, None, {**ours, _SPINS: environment.get(_SPINS, _SPINS_OF_OURS)})
 
 
 def preloading(variant: str, environment: Mapping[str, str]) -> dict[str, str]:
     # A path in LD_PRELOAD cannot hold a space.
     ours = {"LD_PRELOAD": library_name(variant), "LD_LIBRARY_PATH": str(FOLDER)}
     return {name: ":".join(filter(None, (environment.get(name), it))) for name, it in ours.items()}
+
+
+def _obstacle(variant: str, usable: list[str]) -> str | None:
+    if not usable:
+        return "ours need Linux on x86-64 with AVX2"
+    if variant in usable:
+        return None
+    return f"{SWITCH} is {variant}" + ("" if variant == STOCK else f", and this processor takes {' or '.join(usable)}")
 
 
 def _is_binary(path: str | None) -> bool:
@@ -74,6 +80,8 @@ def _is_binary(path: str | None) -> bool:
 
 
 def _fault_of(program: str, environment: Mapping[str, str]) -> str | None:
+    if not _is_binary(shutil.which(program, path=environment.get("PATH"))):
+        return "the engine's program is a script"
     try:
         done = subprocess.run(
             [program, "--list-devices"], env=environment, input="", capture_output=True, text=True, errors="replace",
