@@ -1,5 +1,6 @@
 // Puts our kernels into the engine when it loads its backends, or ends it with the reason why not.
 #include "check.h"
+#include "llama.h"
 #include "operations.h"
 
 #include <cstdio>
@@ -53,6 +54,12 @@ using namespace inferstack;
 
 EXPORTED void ggml_backend_load_all() {
     STOCK(ggml_backend_load_all)();
+    if (!cpu_library) join_engine();
+}
+
+// An engine that is linked to its CPU backend loads none.
+EXPORTED void llama_backend_init() {
+    STOCK(llama_backend_init)();
     if (!cpu_library) join_engine();
 }
 

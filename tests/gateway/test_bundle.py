@@ -23,7 +23,7 @@ from tests.support.project import ROOT
 from tests.support.releases import release_gateway
 from tests.support.rented.stack import stack_on
 
-MEGABYTE = 10**6
+MEGABYTE, TODAYS_BYTES = 10**6, len(Bundle.installed().archive)
 
 
 def pins(text):
@@ -52,17 +52,19 @@ def test_one_that_no_config_map_would_hold_is_refused(tmp_path, monkeypatch):
         _ = Bundle.installed().archive
 
 
-def of_a_megabyte(monkeypatch):
-    filling = os.urandom(MEGABYTE - len(Bundle.installed().archive))
+def of_a_megabyte(monkeypatch, size=MEGABYTE):
+    filling = os.urandom(size - TODAYS_BYTES)
     return release_gateway(monkeypatch, {"inferstack_serving/kernels/large.so": filling})
 
 
-@pytest.mark.parametrize("target", ["runpod", "cudo"])
-def test_a_rented_machine_takes_a_megabyte_in_place_and_when_it_is_new(target, monkeypatch):
+# A pod's secrets hold 1.4 MB, for the old bundle and the new one together.
+@pytest.mark.parametrize(("target", "in_place"), [("runpod", 750_000), ("cudo", MEGABYTE)])
+def test_a_rented_machine_takes_a_large_one_in_place_and_a_megabyte_when_it_is_new(target, in_place, monkeypatch):
     with stack_on(target) as stack:
         stack.up()
-        large = of_a_megabyte(monkeypatch)
-        for happens, changes in (("updated", {"upgrading": True}), ("replaced", {"context": 2048})):
+        steps = ("updated", {"upgrading": True}, in_place), ("replaced", {"context": 2048}, MEGABYTE)
+        for happens, changes, size in steps:
+            large = of_a_megabyte(monkeypatch, size)
             assert stack.up(**changes) == happens
             if target == "runpod":
                 stack.cloud.restart(stack.machine_id)

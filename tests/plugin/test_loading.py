@@ -24,6 +24,11 @@ def replace_in(file, old, new):
     file.write_bytes(file.read_bytes().replace(old, new))
 
 
+def library_of(source, folder):
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "own.so"], input=source, text=True, check=True)
+    return folder / "own.so"
+
+
 @pytest.fixture
 def library(tmp_path, monkeypatch):
     """A copy of the one for this processor, which is the one that gets loaded."""
@@ -69,10 +74,7 @@ def test_a_wrong_result_or_a_crash_leaves_the_stock_kernels(llama_server, librar
 )
 def test_they_load_only_on_their_own_commit(llama_server, plugged, tmp_path, commit, loads):
     source = f'const char * ggml_commit(void) {{ return "{commit}"; }}'
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "commit.so"], input=source, text=True, check=True
-    )
-    variables = {**plugged, "LD_PRELOAD": f"{plugged['LD_PRELOAD']}:{tmp_path / 'commit.so'}"}
+    variables = {**plugged, "LD_PRELOAD": f"{plugged['LD_PRELOAD']}:{library_of(source, tmp_path)}"}
 
     done = subprocess.run([llama_server, "--list-devices"], env=variables, capture_output=True, text=True)
 
@@ -116,6 +118,22 @@ def test_by_default_the_gateways_engine_has_them(llama_server, gguf_model, tmp_p
     best = plugin.usable_variants()[0]
     assert model["kernels"] == {"name": best, "reason": None}
     assert (str(plugin.FOLDER / plugin.library_name(best)) in mapped, "--batch-size" in command) == (True, False)
+
+
+def test_a_model_on_which_they_crash_is_served_by_the_stock_kernels(llama_server, gguf_model, tmp_path):
+    # It ends the engine at the first step that is made with ours.
+    source = """#include <dlfcn.h>
+    int llama_process(void * a, int b, void * c) {
+        if (dlsym(0, "inferstack_operations")) __builtin_abort();
+        return ((int (*)(void *, int, void *)) dlsym((void *) -1, "llama_process"))(a, b, c);
+    }"""
+    launch = launch_for(llama_server, gguf_model, engineEnv={"LD_PRELOAD": str(library_of(source, tmp_path))})
+
+    with running_gateway(launch, tmp_path) as gateway:
+        (model,) = gateway.get("/v1/models").json()["data"]
+        assert gateway.chat().ok
+
+    assert model["kernels"] == {"name": STOCK, "reason": "it crashed on this model with ours"}
 
 
 def test_on_another_commit_it_serves_in_short_steps_while_every_slot_drafts(llama_server, gguf_model, tmp_path):

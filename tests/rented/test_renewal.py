@@ -59,6 +59,9 @@ def test_a_gateway_that_fails_gives_way_to_the_old_one_and_its_keys(stack, monke
 
 
 def test_a_pod_that_restarts_at_any_call_of_an_upgrade_has_one_whole_bundle(monkeypatch):
+    # Each killed upgrade leaves a release of its own in the pod's secrets, so these must be small.
+    small = Bundle({name: it for name, it in Bundle.installed().contents.items() if not name.endswith(".so")})
+    monkeypatch.setattr(Bundle, "installed", lambda: small)
     with stack_on("runpod") as stack:
         stack.up()
         send, known = Api._send, {running(stack)[2]}

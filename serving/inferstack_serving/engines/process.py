@@ -24,6 +24,7 @@ from inferstack_serving.engines.command import engine_command, engine_environmen
 from inferstack_serving.engines.encoders.encoder import Encoder, encoder_for
 from inferstack_serving.engines.kinds import Abilities, kind_of
 from inferstack_serving.engines.llama_cpp import logprobs as llama_cpp_logprobs
+from inferstack_serving.engines.llama_cpp.plugin import STOCK, Kernels, stock_kernels
 from inferstack_serving.engines.llama_cpp.prompt_cache import Parking
 from inferstack_serving.engines.llama_cpp.slots import Seat, Slots
 from inferstack_serving.engines.log import Censor
@@ -41,6 +42,11 @@ _PROBE_SECONDS = 10
 # Log-probabilities as objects, and then as text again, against their bytes.
 _PARSED_GROWTH = 8
 _MISSED_PROBES = 6
+_CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGSEGV)
+
+
+class _Crashed(LaunchError):
+    pass
 
 
 class Engine:
@@ -51,8 +57,8 @@ class Engine:
     _encoder: Encoder
     _process: asyncio.subprocess.Process
 
-    def __init__(self, launch: LaunchSpec, label: str) -> None:
-        self.launch, self._label = launch, label
+    def __init__(self, launch: LaunchSpec, label: str, kernels: Kernels | None) -> None:
+        self.launch, self._label, self._kernels = launch, label, kernels
         self.abilities = Abilities()
         self._last_lines: deque[str] = deque(maxlen=15)
         self._cleanup = AsyncExitStack()
@@ -67,14 +73,25 @@ class Engine:
     @classmethod
     async def start(cls, launch: LaunchSpec, label: str = "") -> Self:
         """`label` starts each of its lines in the log."""
-        engine = cls(launch, label)
+        kernels = await asyncio.to_thread(kernels_of, launch)
         try:
-            await engine._spawn()
-            await engine._prove()
+            return await cls(launch, label, kernels)._started()
+        except _Crashed:
+            if not kernels or kernels.name == STOCK:
+                raise
+        kernels = stock_kernels("it crashed on this model with ours", engine_environment(launch))
+        return await cls(launch, label, kernels)._started()
+
+    async def _started(self) -> Self:
+        if self._kernels:
+            log.info("%sThe engine runs %s", self._label, self._kernels)
+        try:
+            await self._spawn()
+            await self._prove()
         except BaseException:
-            await asyncio.shield(engine.stop())
+            await asyncio.shield(self.stop())
             raise
-        return engine
+        return self
 
     async def stop(self) -> None:
         # Closing the session alone would give their readers no `ClientError`.
@@ -173,15 +190,12 @@ class Engine:
         if template:
             Path(template).write_text(self.launch.chat_template or "", encoding="utf-8")
         self._encoder = await asyncio.to_thread(encoder_for, self.launch)
-        if kernels := await asyncio.to_thread(kernels_of, self.launch):
-            log.info("%sThe engine runs %s", self._label, kernels)
-        self.abilities = Abilities(kernels=kernels)
-        command = engine_command(self.launch, socket, template=template, kernels=kernels)
+        command = engine_command(self.launch, socket, template=template, kernels=self._kernels)
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *command,
                 *self._encoder.arguments,
-                env=engine_environment(self.launch, kernels),
+                env=engine_environment(self.launch, self._kernels),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
@@ -229,7 +243,7 @@ class Engine:
                 await warm_up(self.client, self.launch)
                 logits = self._encoder.scores_are_logits
                 abilities = await kind_of(self.launch).abilities(self.client, self.launch)
-                self.abilities = replace(abilities, scores_are_logits=logits, kernels=self.abilities.kernels)
+                self.abilities = replace(abilities, scores_are_logits=logits, kernels=self._kernels)
                 self._censor = Censor()
         except Unfit as unfit:
             raise await self._failed(str(unfit)) from None
@@ -245,12 +259,13 @@ class Engine:
         return f"ended on signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
 
     async def _failed(self, what: str) -> LaunchError:
-        await asyncio.wait([self._reader], timeout=0.5)
+        await asyncio.wait([self._reader, asyncio.ensure_future(self._process.wait())], timeout=0.5)
         lines = "".join(f"\n  {line}" for line in self._last_lines) or " none"
         advice = "Check the model and engineArgs"
         if self._process.returncode == -signal.SIGILL:
             advice = "Its build does not suit this processor: use another build or image"
-        return LaunchError(f"The engine {what}. {advice}. Its last lines:{lines}")
+        kind = _Crashed if -(self._process.returncode or 0) in _CRASHES else LaunchError
+        return kind(f"The engine {what}. {advice}. Its last lines:{lines}")
 
 
 def _with_fields(call: Call, fields: dict[str, object]) -> bytes:

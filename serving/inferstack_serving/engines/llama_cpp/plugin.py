@@ -53,8 +53,12 @@ def kernels_for(program: str, environment: Mapping[str, str]) -> Kernels:
     variant = usable[0] if usable and wanted == BEST else wanted
     ours = preloading(variant, environment)
     if reason := _obstacle(variant, usable) or _fault_of(program, {**environment, **ours}):
-        return Kernels(STOCK, reason, {_SPINS: environment.get(_SPINS, _SPINS_OF_STOCK)})
+        return stock_kernels(reason, environment)
     return Kernels(variant, None, {**ours, _SPINS: environment.get(_SPINS, _SPINS_OF_OURS)})
+
+
+def stock_kernels(reason: str, environment: Mapping[str, str]) -> Kernels:
+    return Kernels(STOCK, reason, {_SPINS: environment.get(_SPINS, _SPINS_OF_STOCK)})
 
 
 def preloading(variant: str, environment: Mapping[str, str]) -> dict[str, str]:
