@@ -163,6 +163,7 @@ def test_on_another_commit_it_serves_in_short_steps_while_every_slot_drafts(llam
         (4, 1, [], []),
         (4, 200, [], []),
         (4, 4, ["-b", "512"], []),
+        (4, 4, ["--batch_size=512"], []),
         (4, 4, ["--spec-type", "ngram-mod"], []),
         (4, 4, ["--mmproj", "eyes.gguf"], []),
     ],

@@ -47,7 +47,7 @@ def engine_command(
         if given.isdisjoint({"-tb", "--threads-batch"}):
             command += ["--threads-batch", count]
     if kernels and kernels.name == STOCK:
-        command += short_steps(launch, dict(pairwise([*command, ""])), given, threads or compute_threads())
+        command += short_steps(launch, command, given, threads or compute_threads())
     return [*command, "--host", socket, "--metrics"]
 
 

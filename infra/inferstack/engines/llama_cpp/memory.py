@@ -31,8 +31,8 @@ _SAMPLER_BYTES_A_TOKEN = 24
 # The longest n-gram draft. Each drafted token needs its own row of logits.
 _DRAFT_TOKENS = 48
 _MOST_SLOTS, _SLOTS_WITHOUT_LIMIT = 16, 4
-# One batch holds all their inputs, so more would only wait inside the engine.
-_SLOTS_FOR_VECTORS = 16
+# A step takes one input from each slot. An encoder's slots cost no cache, and it takes many sentences to fill a step.
+_SLOTS_FOR_DECODED_VECTORS = 4
 # A photo as it arrives, decoded, and in tiles of floats.
 _PHOTO = 192 * MIB
 # A slot keeps its last request's tiles: at most so much for an image, and for a token (64 x 64 pixels, as in SmolVLM).
@@ -99,9 +99,10 @@ class LlamaCppMemory:
         if available is None:
             return _SLOTS_WITHOUT_LIMIT
         comfortable = available * (0.5 if self._limits.shared and (device.kind == "cpu" or device.unified) else 0.9)
+        most = _MOST_SLOTS if self._chats or self._shape.is_encoder else _SLOTS_FOR_DECODED_VECTORS
         share, for_two = self._limits.share_bytes, self._machine.bytes_for_each_of_two
         for limit in (share,) if share else filter(None, (for_two and for_two - _ROOM_IN_A_POD, comfortable)):
-            for slots in range(_MOST_SLOTS if self._chats else _SLOTS_FOR_VECTORS, 1, -1):
+            for slots in range(most, 1, -1):
                 memory = self.memory(context, slots)
                 if memory.total <= limit and not memory.shortage:
                     return slots

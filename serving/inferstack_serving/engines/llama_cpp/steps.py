@@ -4,6 +4,7 @@ Left alone, it reads 2,048 tokens of a prompt in one step, and every running rep
 """
 
 from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
 
 from inferstack_serving.spec.launch import LaunchSpec
@@ -15,7 +16,7 @@ _FEWEST_TOKENS, _USUAL_TOKENS = 32, 2048
 _SHORTEST_DRAFT, _USUAL_DRAFT = 12, 48
 _OWN_CHOICES = (
     "-b", "--batch-size", "LLAMA_ARG_BATCH", "-ub", "--ubatch-size", "LLAMA_ARG_UBATCH",
-    "--spec-ngram-simple-size-n", "--spec-ngram-simple-size-m", "LLAMA_ARG_SPEC_TYPE",
+    "--spec-ngram-simple-size-n", "--spec-ngram-simple-size-m", "LLAMA_ARG_SPEC_TYPE", "LLAMA_ARG_SPEC_DRAFT_N_MAX",
     # An image, or a text to embed, must fit in one step.
     "-mm", "--mmproj", "-mmu", "--mmproj-url", "LLAMA_ARG_MMPROJ", "LLAMA_ARG_MMPROJ_URL",
     "--embedding", "--embeddings",
@@ -23,8 +24,9 @@ _OWN_CHOICES = (
 _KNOWN_DRAFTING = {"none", "ngram-simple", "ngram-simple,draft-simple"}
 
 
-def short_steps(launch: LaunchSpec, options: dict[str, str], variables: Collection[str], threads: int) -> list[str]:
-    """`options` has the word that follows each word of the engine's command."""
+def short_steps(launch: LaunchSpec, command: list[str], variables: Collection[str], threads: int) -> list[str]:
+    """What to add to `command`."""
+    options = {word.replace("_", "-"): following for word, following in pairwise([*command, ""])}
     drafting, longest = options.get("--spec-type", "none"), options.get("--spec-draft-n-max", "0")
     is_left_alone = not {*options, *variables}.isdisjoint(_OWN_CHOICES) or drafting not in _KNOWN_DRAFTING
     if is_left_alone or launch.task != "chat" or launch.concurrency == 1 or not longest.isdecimal():
