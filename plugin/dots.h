@@ -23,7 +23,10 @@ struct input_values {
             for (int token = 0; token < TOKENS; ++token) {
                 const ints four = all(inputs[token].values.words[i]);
                 // As an intrinsic, the compiler would put each token's products back together.
-                for (int side = 0; side < 2; ++side) asm volatile("vpdpbusd %2, %1, %0" : "+v"(dots[token][side]) : "v"(weights[side].values[i]), "v"(four));
+                for (int side = 0; side < 2; ++side)
+                    asm volatile("vpdpbusd %2, %1, %0"
+                                 : "+v"(dots[token][side])
+                                 : "v"(weights[side].values[i]), "v"(four));
             }
         }
     }
@@ -52,9 +55,9 @@ struct input_values {
     template <typename F, int WORDS, int TOKENS, typename Input>
     static void add_dots(const Input * input, const run (&weights)[2], int first, ints (&sums)[TOKENS][2]) {
         const auto & digits = input->values.digits;
-        auto &       dots   = sums[0];
+        auto & dots = sums[0];
         constexpr int MOST_A_WORD = 2 * ((1 << F::BITS) - 1) * (IS_SPLIT<F> ? 8 : 127);
-        constexpr int AT_ONCE     = std::min(WORDS, INT16_MAX / MOST_A_WORD);
+        constexpr int AT_ONCE = std::min(WORDS, INT16_MAX / MOST_A_WORD);
         static_assert(WORDS % AT_ONCE == 0);
         for (int digit = 0; digit <= IS_SPLIT<F>; ++digit) {
             for (int start = first; start < first + WORDS; start += AT_ONCE) {
@@ -66,7 +69,8 @@ struct input_values {
                     }
                 }
                 for (int side = 0; side < 2; ++side) {
-                    dots[side] = SIMD(add_epi32)(dots[side], SIMD(madd_epi16)(pairs[side], SIMD(set1_epi16)(digit ? 16 : 1)));
+                    dots[side] =
+                        SIMD(add_epi32)(dots[side], SIMD(madd_epi16)(pairs[side], SIMD(set1_epi16)(digit ? 16 : 1)));
                 }
             }
         }

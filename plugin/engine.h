@@ -17,14 +17,14 @@ inline void * cpu_library;
 
 }  // namespace inferstack
 
-#define FOUND_ONCE(library, function, symbol)                                          \
-    ([] {                                                                              \
-        static void * found;                                                           \
-        void *        known = __atomic_load_n(&found, __ATOMIC_RELAXED);               \
+#define FOUND_ONCE(library, function, symbol)                                                   \
+    ([] {                                                                                       \
+        static void * found;                                                                    \
+        void * known = __atomic_load_n(&found, __ATOMIC_RELAXED);                               \
         if (!known) __atomic_store_n(&found, known = dlsym(library, symbol), __ATOMIC_RELAXED); \
-        return (decltype(&function)) known;                                            \
+        return (decltype(&function))known;                                                      \
     }())
 
 // The engine's own function of that name.
-#define STOCK(function)     FOUND_ONCE(RTLD_NEXT, function, #function)
+#define STOCK(function) FOUND_ONCE(RTLD_NEXT, function, #function)
 #define STOCK_CPU(function) FOUND_ONCE(inferstack::cpu_library, function, #function)

@@ -18,13 +18,13 @@ struct stripe {
     const char * words;
     const char * scales;
 
-    ints   word(int index) const { return loaded(words + index * PANEL_ROWS * 4); }
+    ints word(int index) const { return loaded(words + index * PANEL_ROWS * 4); }
     floats half() const { return widened(scales); }
 };
 
 // One run of half a panel's rows. A weight is `scale * (value - ZERO) - minimum`.
 struct run {
-    ints   values[RUN / 4];
+    ints values[RUN / 4];
     floats scale;
     // The minimum, or the scale of the run's second half, in the formats that have one.
     floats extra;
@@ -42,8 +42,8 @@ inline ints non_linear(ints indices) {
 
 // SCALE_AT is where a block has a scale that fills no word, or -1. BITS are those of an unpacked value.
 template <int weights, int bytes, int scale_at, int bits, int zero, extra more = extra::none> struct format {
-    static constexpr int   WEIGHTS = weights, BYTES = bytes, SCALE_AT = scale_at, BITS = bits, ZERO = zero;
-    static constexpr extra EXTRA   = more;
+    static constexpr int WEIGHTS = weights, BYTES = bytes, SCALE_AT = scale_at, BITS = bits, ZERO = zero;
+    static constexpr extra EXTRA = more;
 };
 
 struct q4_0 : format<32, 18, 0, 4, 8> {
@@ -62,7 +62,8 @@ struct iq4_nl : format<32, 18, 0, 8, 128> {
 
 struct q5_0 : format<32, 22, 0, 5, 16> {
     static void unpack(stripe from, int, run & to) {
-        for (int i = 0; i < 8; ++i) to.values[i] = nibbles(from.word(1 + i % 4), i / 4) | fifth_bits(shifted(from.word(0), 4 * i));
+        for (int i = 0; i < 8; ++i)
+            to.values[i] = nibbles(from.word(1 + i % 4), i / 4) | fifth_bits(shifted(from.word(0), 4 * i));
         to.scale = from.half();
     }
 };
@@ -79,7 +80,7 @@ struct mxfp4 : format<32, 17, 0, 5, 12> {
     static void unpack(stripe from, int, run & to) {
         const ints levels = repeated(_mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0));
         for (int i = 0; i < 8; ++i) to.values[i] = SIMD(shuffle_epi8)(levels, nibbles(from.word(i % 4), i / 4));
-        to.scale = (floats) SIMD(slli_epi32)(SIMD(subs_epu8)(extended_bytes(from.scales), all(1)), 23);
+        to.scale = (floats)SIMD(slli_epi32)(SIMD(subs_epu8)(extended_bytes(from.scales), all(1)), 23);
     }
 };
 
@@ -88,8 +89,8 @@ inline void unpack_scale_and_minimum(stripe from, int index, run & to) {
     const int byte = 8 * (index % 4);
     const auto six_bits = [&](int which) {
         const ints own = from.word(1 + which);
-        return as_floats(index < 4 ? field(own, byte, 63) :
-                                              field(from.word(3), byte + 4 * which, 15) | field(own, byte + 2, 48));
+        return as_floats(index < 4 ? field(own, byte, 63)
+                                   : field(from.word(3), byte + 4 * which, 15) | field(own, byte + 2, 48));
     };
     to.scale = low_half(from.word(0)) * six_bits(0);
     to.extra = low_half(shifted(from.word(0), 16)) * six_bits(1);
@@ -106,7 +107,7 @@ struct q5_k : format<256, 176, -1, 5, 0, extra::minimum> {
     static void unpack(stripe from, int index, run & to) {
         for (int i = 0; i < 8; ++i) {
             const ints fifth = SIMD(slli_epi32)(field(from.word(4 + i), index, 0x01010101), 4);
-            to.values[i]        = nibbles(from.word(12 + index / 2 * 8 + i), index % 2) | fifth;
+            to.values[i] = nibbles(from.word(12 + index / 2 * 8 + i), index % 2) | fifth;
         }
         unpack_scale_and_minimum(from, index, to);
     }
@@ -117,7 +118,7 @@ struct q6_k : format<256, 210, 208, 6, 32, extra::second_scale> {
         const int part = index / 4, quarter = index % 4;
         for (int i = 0; i < 8; ++i) {
             const ints top = SIMD(slli_epi32)(field(from.word(32 + part * 8 + i), 2 * quarter, 0x03030303), 4);
-            to.values[i]      = nibbles(from.word(part * 16 + quarter % 2 * 8 + i), quarter / 2) | top;
+            to.values[i] = nibbles(from.word(part * 16 + quarter % 2 * 8 + i), quarter / 2) | top;
         }
         const ints scales = shifted(from.word(48 + index / 2), index % 2 * 16);
         to.scale = from.half() * as_floats(SIMD(srai_epi32)(SIMD(slli_epi32)(scales, 24), 24));
@@ -130,10 +131,10 @@ struct q3_k : format<256, 110, 108, 3, 4, extra::second_scale> {
     static void unpack(stripe from, int index, run & to) {
         for (int i = 0; i < 8; ++i) {
             const ints third = SIMD(slli_epi32)(field(from.word(i), index, 0x01010101), 2);
-            to.values[i]     = field(from.word(8 + index / 4 * 8 + i), index % 4 * 2, 0x03030303) | third;
+            to.values[i] = field(from.word(8 + index / 4 * 8 + i), index % 4 * 2, 0x03030303) | third;
         }
         const auto scale = [&](int which) {
-            const int  byte = which % 4 * 8;
+            const int byte = which % 4 * 8;
             const ints low = field(from.word(24 + which / 4 % 2), byte + which / 8 * 4, 15);
             const ints high = SIMD(slli_epi32)(field(from.word(26), byte + which / 4 * 2, 3), 4);
             return from.half() * as_floats(SIMD(sub_epi32)(low | high, all(32)));
@@ -154,28 +155,30 @@ struct iq4_xs : format<256, 136, -1, 8, 128> {
 // Calls `use` with the type's format. False for a type that has none here.
 template <typename Use> bool with_format(ggml_type type, Use use) {
     switch (type) {
-        case GGML_TYPE_Q4_0:   return use(q4_0{}), true;
+        case GGML_TYPE_Q4_0: return use(q4_0{}), true;
         case GGML_TYPE_IQ4_NL: return use(iq4_nl{}), true;
-        case GGML_TYPE_Q5_0:   return use(q5_0{}), true;
-        case GGML_TYPE_Q8_0:   return use(q8_0{}), true;
-        case GGML_TYPE_MXFP4:  return use(mxfp4{}), true;
-        case GGML_TYPE_Q3_K:   return use(q3_k{}), true;
-        case GGML_TYPE_Q4_K:   return use(q4_k{}), true;
-        case GGML_TYPE_Q5_K:   return use(q5_k{}), true;
-        case GGML_TYPE_Q6_K:   return use(q6_k{}), true;
+        case GGML_TYPE_Q5_0: return use(q5_0{}), true;
+        case GGML_TYPE_Q8_0: return use(q8_0{}), true;
+        case GGML_TYPE_MXFP4: return use(mxfp4{}), true;
+        case GGML_TYPE_Q3_K: return use(q3_k{}), true;
+        case GGML_TYPE_Q4_K: return use(q4_k{}), true;
+        case GGML_TYPE_Q5_K: return use(q5_k{}), true;
+        case GGML_TYPE_Q6_K: return use(q6_k{}), true;
         case GGML_TYPE_IQ4_XS: return use(iq4_xs{}), true;
-        default:               return false;
+        default: return false;
     }
 }
 
 // Calls `copy(offset in the row, offset in the tensor, bytes)` for each piece of a row, from its byte `first` to `end`.
-template <typename F, typename Copy> void for_pieces(int64_t row, size_t row_bytes, size_t first, size_t end, Copy copy) {
+template <typename F, typename Copy>
+void for_pieces(int64_t row, size_t row_bytes, size_t first, size_t end, Copy copy) {
     constexpr int SCALE_BYTES = F::BYTES % 4;
     const size_t panel = row / PANEL_ROWS * PANEL_ROWS * row_bytes, lane = row % PANEL_ROWS;
     for (size_t block = first; block < end; block += F::BYTES) {
         const size_t start = panel + block * PANEL_ROWS, first_word = block + (F::SCALE_AT == 0 ? SCALE_BYTES : 0);
         for (int i = 0; i < F::BYTES / 4; ++i) copy(first_word + 4 * i, start + 4 * (i * PANEL_ROWS + lane), 4);
-        if (SCALE_BYTES) copy(block + F::SCALE_AT, start + (F::BYTES - SCALE_BYTES) * PANEL_ROWS + SCALE_BYTES * lane, SCALE_BYTES);
+        if (SCALE_BYTES)
+            copy(block + F::SCALE_AT, start + (F::BYTES - SCALE_BYTES) * PANEL_ROWS + SCALE_BYTES * lane, SCALE_BYTES);
     }
 }
 

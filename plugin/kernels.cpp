@@ -3,14 +3,15 @@
 #include "llama.h"
 #include "operations.h"
 
-#include <cstdio>
 #include <pthread.h>
+#include <cstdio>
 
 extern "C" {
 bool ggml_cpu_extra_compute_forward(ggml_compute_params * params, ggml_tensor * op);
 bool ggml_cpu_extra_work_size(int threads, const ggml_tensor * op, size_t * bytes);
-void ggml_compute_forward_rms_norm_mul_fused(const ggml_compute_params * params, ggml_tensor * norm, ggml_tensor * product);
-int  omp_get_num_threads();
+void ggml_compute_forward_rms_norm_mul_fused(const ggml_compute_params * params, ggml_tensor * norm,
+                                             ggml_tensor * product);
+int omp_get_num_threads();
 
 // By ggml's number of an operation: how often our kernels have computed it.
 EXPORTED int64_t inferstack_operations[GGML_OP_COUNT];
@@ -33,17 +34,20 @@ bool is_our_commit(const char * commit) {
 void join_engine() {
     // Only this much is the same in every commit.
     const auto commit_of = STOCK(ggml_commit);
-    if (!commit_of || !is_our_commit(commit_of())) refuse("the engine is another commit of llama.cpp: ", commit_of ? commit_of() : "unknown");
+    if (!commit_of || !is_our_commit(commit_of()))
+        refuse("the engine is another commit of llama.cpp: ", commit_of ? commit_of() : "unknown");
 
     ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-    Dl_info            library;
-    if (!cpu || !dladdr((void *) cpu->iface.get_name, &library) || !(cpu_library = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD))) {
+    Dl_info library;
+    if (!cpu || !dladdr((void *)cpu->iface.get_name, &library) ||
+        !(cpu_library = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD))) {
         refuse("the engine has no library for this processor");
     }
     if (!STOCK_CPU(omp_get_num_threads)) refuse("the engine was built without OpenMP");
 
     offer_panels(cpu);
-    if (const char * wrong = check(cpu, inferstack_operations).first_wrong()) refuse("this processor gave a wrong result in ", wrong);
+    if (const char * wrong = check(cpu, inferstack_operations).first_wrong())
+        refuse("this processor gave a wrong result in ", wrong);
     fprintf(stderr, "inferstack: kernels: %s\n", INFERSTACK_VARIANT);
 }
 
@@ -76,7 +80,8 @@ EXPORTED void ggml_barrier(ggml_threadpool *) {
 }
 
 EXPORTED bool ggml_cpu_extra_work_size(int threads, const ggml_tensor * op, size_t * bytes) {
-    return (!is_standing_aside && work_bytes_of(threads, op, *bytes)) || STOCK_CPU(ggml_cpu_extra_work_size)(threads, op, bytes);
+    return (!is_standing_aside && work_bytes_of(threads, op, *bytes)) ||
+           STOCK_CPU(ggml_cpu_extra_work_size)(threads, op, bytes);
 }
 
 EXPORTED bool ggml_cpu_extra_compute_forward(ggml_compute_params * params, ggml_tensor * op) {
@@ -85,7 +90,9 @@ EXPORTED bool ggml_cpu_extra_compute_forward(ggml_compute_params * params, ggml_
     return true;
 }
 
-EXPORTED void ggml_compute_forward_rms_norm_mul_fused(const ggml_compute_params * params, ggml_tensor * norm, ggml_tensor * product) {
-    if (is_standing_aside || !compute_joined(params, norm, product)) return STOCK_CPU(ggml_compute_forward_rms_norm_mul_fused)(params, norm, product);
+EXPORTED void ggml_compute_forward_rms_norm_mul_fused(const ggml_compute_params * params, ggml_tensor * norm,
+                                                      ggml_tensor * product) {
+    if (is_standing_aside || !compute_joined(params, norm, product))
+        return STOCK_CPU(ggml_compute_forward_rms_norm_mul_fused)(params, norm, product);
     if (params->ith == 0) ++inferstack_operations[product->op];
 }

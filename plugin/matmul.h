@@ -18,9 +18,9 @@ constexpr int BYTES_AHEAD = 4096;
 // One run of one token. `offsets` take the weights' ZERO out of its dot product, or out of each half's.
 struct input_run {
     input_values values;
-    int32_t      offsets[2];
-    float        scale;
-    float        sum;
+    int32_t offsets[2];
+    float scale;
+    float sum;
 };
 
 inline size_t matmul_work_bytes(int threads, const ggml_tensor * input) {
@@ -30,13 +30,13 @@ inline size_t matmul_work_bytes(int threads, const ggml_tensor * input) {
 
 template <typename F> void quantize_run(const float * from, input_run & to) {
     constexpr int VECTORS = RUN / LANES;
-    floats        values[VECTORS], sizes = {};
+    floats values[VECTORS], sizes = {};
     for (int i = 0; i < VECTORS; ++i) {
         values[i] = SIMD(loadu_ps)(from + i * LANES);
-        sizes     = SIMD(max_ps)(sizes, SIMD(andnot_ps)(all(-0.0f), values[i]));
+        sizes = SIMD(max_ps)(sizes, SIMD(andnot_ps)(all(-0.0f), values[i]));
     }
-    const float largest   = largest_of(sizes), factor = largest > 1e-30f ? 127 / largest : 0;
-    ints        halves[2] = {};
+    const float largest = largest_of(sizes), factor = largest > 1e-30f ? 127 / largest : 0;
+    ints halves[2] = {};
     for (int i = 0; i < VECTORS; ++i) {
         const ints whole = SIMD(cvtps_epi32)(values[i] * factor);
         to.values.store<F>(i, whole);
@@ -48,7 +48,7 @@ template <typename F> void quantize_run(const float * from, input_run & to) {
     } else {
         const int sum = sum_of(SIMD(add_epi32)(halves[0], halves[1]));
         to.offsets[0] = -F::ZERO * sum;
-        to.sum        = to.scale * sum;
+        to.sum = to.scale * sum;
     }
 }
 
@@ -57,12 +57,14 @@ template <typename F> void quantize_tokens(const ggml_tensor * input, range part
     const int64_t runs = input->ne[0] / RUN, tokens = ggml_nrows(input);
     for (int64_t token = part.first; token < part.end; ++token) {
         const int64_t tile = token / TILE_TOKENS * TILE_TOKENS, width = std::min<int64_t>(TILE_TOKENS, tokens - tile);
-        const auto *  row  = (const float *) row_of(input, token);
-        for (int64_t i = 0; i < runs; ++i) quantize_run<F>(row + i * RUN, tiles[tile * runs + i * width + token - tile]);
+        const auto * row = (const float *)row_of(input, token);
+        for (int64_t i = 0; i < runs; ++i)
+            quantize_run<F>(row + i * RUN, tiles[tile * runs + i * width + token - tile]);
     }
 }
 
-template <typename F, int TOKENS> inline void add_run(const run (&weights)[2], const input_run * inputs, floats (*sums)[2]) {
+template <typename F, int TOKENS>
+inline void add_run(const run (&weights)[2], const input_run * inputs, floats (*sums)[2]) {
     constexpr int PARTS = F::EXTRA == extra::second_scale ? 2 : 1, WORDS = RUN / 4 / PARTS;
     floats scaled[TOKENS][2];
     for (int part = 0; part < PARTS; ++part) {
@@ -72,27 +74,31 @@ template <typename F, int TOKENS> inline void add_run(const run (&weights)[2], c
         for (int i = 0; i < TOKENS; ++i) {
             for (int side = 0; side < 2; ++side) {
                 const floats dot = as_floats(dots[i][side]);
-                scaled[i][side]  = part ? SIMD(fmadd_ps)(dot, weights[side].extra, scaled[i][side]) : dot * weights[side].scale;
+                scaled[i][side] =
+                    part ? SIMD(fmadd_ps)(dot, weights[side].extra, scaled[i][side]) : dot * weights[side].scale;
             }
         }
     }
     for (int i = 0; i < TOKENS; ++i) {
         for (int side = 0; side < 2; ++side) {
             const floats sum = SIMD(fmadd_ps)(scaled[i][side], all(inputs[i].scale), sums[i][side]);
-            sums[i][side]    = F::EXTRA == extra::minimum ? SIMD(fnmadd_ps)(weights[side].extra, all(inputs[i].sum), sum) : sum;
+            sums[i][side] =
+                F::EXTRA == extra::minimum ? SIMD(fnmadd_ps)(weights[side].extra, all(inputs[i].sum), sum) : sum;
         }
     }
 }
 
 template <typename F> inline void unpack_run(const char * block, int index, run (&weights)[2]) {
     constexpr int LINES_A_RUN = (F::BYTES * PANEL_ROWS * RUN + 64 * F::WEIGHTS - 1) / (64 * F::WEIGHTS);
-    for (int line = 0; line < LINES_A_RUN; ++line) _mm_prefetch(block + BYTES_AHEAD + 64 * (index * LINES_A_RUN + line), _MM_HINT_T0);
+    for (int line = 0; line < LINES_A_RUN; ++line)
+        _mm_prefetch(block + BYTES_AHEAD + 64 * (index * LINES_A_RUN + line), _MM_HINT_T0);
     for (int side = 0; side < 2; ++side) F::unpack(stripe_of<F>(block, side), index, weights[side]);
 }
 
 // For one token, all stays in the registers.
 template <typename F>
-__attribute__((flatten, noinline)) void multiply_panel(const char * block, int64_t blocks, const input_run * input, float * output) {
+__attribute__((flatten, noinline)) void multiply_panel(const char * block, int64_t blocks, const input_run * input,
+                                                       float * output) {
     floats sums[1][2] = {};
     for (; blocks--; block += F::BYTES * PANEL_ROWS) {
 #pragma GCC unroll 8
@@ -109,7 +115,7 @@ template <typename F>
 __attribute__((flatten, noinline)) void multiply_panel(const char * block, int64_t blocks, const input_run * input,
                                                        int tokens, float * const * outputs, int64_t row) {
     constexpr int AT_ONCE = std::max(1, input_values::TOKENS_AT_ONCE / (F::EXTRA == extra::second_scale ? 2 : 1));
-    floats        sums[TILE_TOKENS][2];
+    floats sums[TILE_TOKENS][2];
     memset(sums, 0, tokens * sizeof(sums[0]));
     for (; blocks--; block += F::BYTES * PANEL_ROWS) {
         // Unrolled, it would keep more than the registers hold.
@@ -118,7 +124,8 @@ __attribute__((flatten, noinline)) void multiply_panel(const char * block, int64
             run weights[2];
             unpack_run<F>(block, index, weights);
             int token = 0;
-            for (; token + AT_ONCE <= tokens; token += AT_ONCE) add_run<F, AT_ONCE>(weights, input + token, sums + token);
+            for (; token + AT_ONCE <= tokens; token += AT_ONCE)
+                add_run<F, AT_ONCE>(weights, input + token, sums + token);
 #pragma GCC unroll 1
             for (; AT_ONCE > 1 && token < tokens; ++token) add_run<F, 1>(weights, input + token, sums + token);
         }
@@ -127,23 +134,26 @@ __attribute__((flatten, noinline)) void multiply_panel(const char * block, int64
 }
 
 template <typename F>
-void multiply_tile(const ggml_tensor * weights, int64_t matrix, range panels, const input_run * tile, int tokens, float * const * outputs) {
+void multiply_tile(const ggml_tensor * weights, int64_t matrix, range panels, const input_run * tile, int tokens,
+                   float * const * outputs) {
     for (int64_t row = panels.first * PANEL_ROWS; row < panels.end * PANEL_ROWS; row += PANEL_ROWS) {
-        const char *  panel  = (const char *) weights->data + matrix * weights->nb[2] + row * weights->nb[1];
+        const char * panel = (const char *)weights->data + matrix * weights->nb[2] + row * weights->nb[1];
         const int64_t blocks = weights->ne[0] / F::WEIGHTS;
-        tokens == 1 ? multiply_panel<F>(panel, blocks, tile, outputs[0] + row) : multiply_panel<F>(panel, blocks, tile, tokens, outputs, row);
+        tokens == 1 ? multiply_panel<F>(panel, blocks, tile, outputs[0] + row)
+                    : multiply_panel<F>(panel, blocks, tile, tokens, outputs, row);
     }
 }
 
 template <typename F> void matmul(const ggml_compute_params * params, ggml_tensor * result) {
-    const ggml_tensor * weights = result->src[0], * input = result->src[1];
-    const int64_t rows = weights->ne[1], panels = rows / PANEL_ROWS, runs = input->ne[0] / RUN, tokens = ggml_nrows(input);
-    auto * tiles = (input_run *) params->wdata;
+    const ggml_tensor *weights = result->src[0], *input = result->src[1];
+    const int64_t rows = weights->ne[1], panels = rows / PANEL_ROWS, runs = input->ne[0] / RUN,
+                  tokens = ggml_nrows(input);
+    auto * tiles = (input_run *)params->wdata;
 
     const auto multiply = [&](int64_t tile, range part) {
         const int64_t first = tile * TILE_TOKENS, count = std::min<int64_t>(TILE_TOKENS, tokens - first);
-        float *       outputs[TILE_TOKENS];
-        for (int i = 0; i < count; ++i) outputs[i] = (float *) result->data + (first + i) * rows;
+        float * outputs[TILE_TOKENS];
+        for (int i = 0; i < count; ++i) outputs[i] = (float *)result->data + (first + i) * rows;
         multiply_tile<F>(weights, 0, part, tiles + first * runs, count, outputs);
     };
     if (tokens <= FEW_TOKENS) {

@@ -22,8 +22,9 @@ class draft_pace {
     }
 
     void note(int drafted, int accepted) {
-        length = accepted == drafted ? std::min(LONGEST, std::max(length, 4 * drafted)) : std::max(SHORTEST, (length + accepted) / 2);
-        rest    = accepted ? rest / 2 : std::min(LONGEST_REST, 2 * rest + 1);
+        length = accepted == drafted ? std::min(LONGEST, std::max(length, 4 * drafted))
+                                     : std::max(SHORTEST, (length + accepted) / 2);
+        rest = accepted ? rest / 2 : std::min(LONGEST_REST, 2 * rest + 1);
         resting = accepted ? 0 : rest / 2;
     }
 
@@ -41,13 +42,13 @@ class prompt_pace {
         // A short prompt that was over in time says nothing about a long one.
         if (prompt_tokens >= tokens || (prompt_tokens > 0 && microseconds > STEP_MICROSECONDS)) {
             const int64_t fitting = prompt_tokens * STEP_MICROSECONDS / std::max<int64_t>(1, microseconds);
-            tokens                = std::clamp<int64_t>(fitting, FEWEST, std::min(MOST, 2 * tokens));
+            tokens = std::clamp<int64_t>(fitting, FEWEST, std::min(MOST, 2 * tokens));
         }
     }
 
   private:
     static constexpr int64_t STEP_MICROSECONDS = 250000;
-    static constexpr int     FEWEST = 16, MOST = 1 << 16;
+    static constexpr int FEWEST = 16, MOST = 1 << 16;
     int tokens = 2 * FEWEST;
 };
 

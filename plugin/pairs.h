@@ -13,7 +13,7 @@ constexpr float LENGTH = 32766;
 constexpr int DEPTH = REGISTERS / 4, WIDEST = 3;
 
 struct from_f32 {
-    static floats at(const char * row, int vector) { return loaded((const float *) row + vector * LANES); }
+    static floats at(const char * row, int vector) { return loaded((const float *)row + vector * LANES); }
 };
 
 struct from_f16 {
@@ -21,7 +21,9 @@ struct from_f16 {
 };
 
 struct from_bf16 {
-    static floats at(const char * row, int vector) { return (floats) SIMD(slli_epi32)(extended(row + vector * LANES * 2), 16); }
+    static floats at(const char * row, int vector) {
+        return (floats)SIMD(slli_epi32)(extended(row + vector * LANES * 2), 16);
+    }
 };
 
 inline ints paired(ints low, ints high) { return (low & all(0xffff)) | SIMD(slli_epi32)(high, 16); }
@@ -29,7 +31,9 @@ inline ints paired(ints low, ints high) { return (low & all(0xffff)) | SIMD(slli
 struct scaling {
     floats to_integers, back;
 
-    explicit scaling(floats squares) : back(SIMD(sqrt_ps)(squares) * (1 / LENGTH)) { to_integers = back > 0 ? 1 / back : floats{}; }
+    explicit scaling(floats squares) : back(SIMD(sqrt_ps)(squares) * (1 / LENGTH)) {
+        to_integers = back > 0 ? 1 / back : floats{};
+    }
 };
 
 // Turns the first `size` values of LANES rows into pairs, and returns the rows' scales. A null row is all zero.
@@ -38,7 +42,8 @@ template <typename From> floats narrow_rows(const char * const * rows, int size,
     for (int i = 0; i < LANES; ++i) {
         floats sums[2] = {};
         for (int v = 0; rows[i] && v < size / LANES; v += 2) {
-            for (int side = 0; side < 2; ++side) sums[side] = SIMD(fmadd_ps)(From::at(rows[i], v + side), From::at(rows[i], v + side), sums[side]);
+            for (int side = 0; side < 2; ++side)
+                sums[side] = SIMD(fmadd_ps)(From::at(rows[i], v + side), From::at(rows[i], v + side), sums[side]);
         }
         squares[i] = sums[0] + sums[1];
     }
@@ -46,8 +51,10 @@ template <typename From> floats narrow_rows(const char * const * rows, int size,
     for (int i = 0; i < LANES; ++i) {
         const float factor = scales.to_integers[i];
         for (int v = 0; v < size / LANES; v += 2) {
-            const ints two = rows[i] ? paired(rounded(From::at(rows[i], v) * factor), rounded(From::at(rows[i], v + 1) * factor)) : ints{};
-            store(pairs + i * stride + v / 2 * LANES, (floats) two);
+            const ints two =
+                rows[i] ? paired(rounded(From::at(rows[i], v) * factor), rounded(From::at(rows[i], v + 1) * factor))
+                        : ints{};
+            store(pairs + i * stride + v / 2 * LANES, (floats)two);
         }
     }
     return scales.back;
@@ -56,9 +63,10 @@ template <typename From> floats narrow_rows(const char * const * rows, int size,
 constexpr int LONGEST_ROW = 256;
 
 // The same, but each row becomes a lane of `columns[...][column]`.
-template <typename From> floats narrow_to_lanes(const char * const * rows, int size, ints (*columns)[WIDEST], int column) {
-    ints         pairs[LANES][LONGEST_ROW / 2 / LANES];
-    const floats scales = narrow_rows<From>(rows, size, (int32_t *) pairs, LONGEST_ROW / 2);
+template <typename From>
+floats narrow_to_lanes(const char * const * rows, int size, ints (*columns)[WIDEST], int column) {
+    ints pairs[LANES][LONGEST_ROW / 2 / LANES];
+    const floats scales = narrow_rows<From>(rows, size, (int32_t *)pairs, LONGEST_ROW / 2);
     for (int v = 0; v < size / 2 / LANES; ++v) {
         ints block[LANES];
         for (int i = 0; i < LANES; ++i) block[i] = pairs[i][v];

@@ -3,13 +3,13 @@
 
 #include "engine.h"
 
-#include <atomic>
-#include <climits>
 #include <immintrin.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <atomic>
+#include <climits>
 
 namespace inferstack {
 
@@ -59,8 +59,12 @@ struct range {
     int64_t first, end;
 };
 
-inline range part_of(int64_t count, int64_t part, int64_t parts) { return { count * part / parts, count * (part + 1) / parts }; }
-inline range own_part(const ggml_compute_params * params, int64_t count) { return part_of(count, params->ith, params->nth); }
+inline range part_of(int64_t count, int64_t part, int64_t parts) {
+    return { count * part / parts, count * (part + 1) / parts };
+}
+inline range own_part(const ggml_compute_params * params, int64_t count) {
+    return part_of(count, params->ith, params->nth);
+}
 
 struct alignas(64) counter {
     std::atomic<int64_t> value{ 0 };
@@ -72,11 +76,12 @@ inline counter jobs_taken[GGML_MAX_N_THREADS], threads_done;
 // A barrier must stand between two calls.
 template <typename Work> void share_jobs(const ggml_compute_params * params, int64_t jobs, Work work) {
     for (int i = 0; i < params->nth; ++i) {
-        const int   owner = (params->ith + i) % params->nth;
-        const range part  = part_of(jobs, owner, params->nth);
-        auto &      taken = jobs_taken[owner].value;
+        const int owner = (params->ith + i) % params->nth;
+        const range part = part_of(jobs, owner, params->nth);
+        auto & taken = jobs_taken[owner].value;
         while (part.first + taken.load(std::memory_order_relaxed) < part.end) {
-            if (const int64_t job = part.first + taken.fetch_add(1, std::memory_order_relaxed); job < part.end) work(job);
+            if (const int64_t job = part.first + taken.fetch_add(1, std::memory_order_relaxed); job < part.end)
+                work(job);
         }
     }
     if (threads_done.value.fetch_add(1, std::memory_order_acq_rel) == params->nth - 1) {
@@ -90,7 +95,7 @@ inline int64_t groups_of(int64_t count, int64_t size) { return (count + size - 1
 // Rows are counted through all dimensions.
 inline char * row_of(const ggml_tensor * tensor, int64_t row) {
     const int64_t plane = row / tensor->ne[1];
-    return (char *) tensor->data + row % tensor->ne[1] * tensor->nb[1] + plane % tensor->ne[2] * tensor->nb[2] +
+    return (char *)tensor->data + row % tensor->ne[1] * tensor->nb[1] + plane % tensor->ne[2] * tensor->nb[2] +
            plane / tensor->ne[2] * tensor->nb[3];
 }
 
