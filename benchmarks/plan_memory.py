@@ -18,10 +18,13 @@ from benchmarks.planned_server import MODELS, Server, planned_server
 from benchmarks.servers import stock_server
 from inferstack.core.units import MIB
 from inferstack.engines.llama_cpp.memory import REQUESTS_BYTES
+from inferstack_serving.engines.llama_cpp.plugin import STOCK, SWITCH
 
 _SIZES = ("1024x1", "1024x4", "512x16")
 _MOST_EXCESS = 1.1
 _REPLY_TOKENS = 64
+# A plan must cover the engine that drafts in every slot at once, as one without the plug-in may.
+_UNPACED = {"engineEnv": {SWITCH: STOCK}, "engineArgs": "--batch-size 2048"}
 # A draft is no longer than the run that repeats.
 _PASSAGE = (
     "The ferry leaves the north pier at seven, calls at two small islands, and reaches the old harbour before noon. "
@@ -72,7 +75,7 @@ def _peak(process: psutil.Process) -> int:
 def _ratio(program: Path, model: str, size: str) -> float:
     context, concurrency = size.split("x")
     peaks = []
-    with planned_server(program, model=model, context=context, concurrency=concurrency) as server:
+    with planned_server(program, model=model, context=context, concurrency=concurrency, **_UNPACED) as server:
         for load in (_fill_caches, _draft_everywhere):
             load(server)
             peaks.append(sum(map(_peak, (server.gateway, *server.gateway.children(recursive=True)))))
@@ -88,7 +91,6 @@ def main() -> None:
     parser.add_argument("--model", action="append")
     parser.add_argument("sizes", nargs="*", default=_SIZES)
     given, ratios = parser.parse_args(), []
-    # A plan must cover the engine that drafts in every slot at once. Our own build does not.
     program = stock_server()
     for model in given.model or MODELS:
         print(f"{model}\n{'MiB':>10} {'planned':>8} {'caches':>8} {'drafts':>8} {'gateway':>8} {'ratio':>8}")

@@ -43,7 +43,7 @@ def next_release(folder, images=True):
     edits = {
         **({f'TAG = "{TAG}"': f'TAG = "{NEXT_TAG}"', "v0.35.0": "v0.35.1"} if images else {}),
         '"VLLM_NO_USAGE_STATS": "1"': '"VLLM_NO_USAGE_STATS": "true"',
-        '"3000"': '"2000"',
+        "glibc.malloc.hugetlb=1": "glibc.malloc.hugetlb=0",
     }
     for path in (folder / "infra/inferstack/engines").rglob("*.py"):
         text = path.read_text()

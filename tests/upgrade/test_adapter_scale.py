@@ -11,8 +11,11 @@ from tests.support.releases import python_path
 
 
 def logprob_of(project, model):
-    reply = ask(project.outputs(), model=model, max_tokens=1, temperature=0, logprobs=True)
-    return reply.json()["choices"][0]["logprobs"]["content"][0]["logprob"]
+    """From no cache: a prompt that is read in other pieces is rounded otherwise, which a random adapter enlarges."""
+    ask(outputs := project.outputs(), model=outputs["modelName"])
+    reply = ask(outputs, model=model, max_tokens=1, temperature=0, logprobs=True).json()
+    assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+    return reply["choices"][0]["logprobs"]["content"][0]["logprob"]
 
 
 @pytest.mark.long
