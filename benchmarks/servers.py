@@ -104,15 +104,8 @@ def ours_in_the_image(launch: LaunchSpec) -> Iterator[Running]:
     from tests.lab.docker import Docker
     from tests.support.mirror import mirroring
 
-    mounts = {
-        Path(it): f"/models/{Path(it).name}" for it in (launch.model_path, launch.draft and launch.draft.path) if it
-    }
-    inside = replace(
-        launch,
-        command=(LlamaCpp.image.program, *launch.command[1:]),
-        model_path=mounts[Path(launch.model_path or "")],
-        draft=launch.draft and replace(launch.draft, path=mounts[Path(launch.draft.path or "")]),
-    )
+    mounts = {Path(launch.model_path or ""): (model := "/models/model.gguf")}
+    inside = replace(launch, command=(LlamaCpp.image.program, *launch.command[1:]), model_path=model)
     with Docker() as docker, mirroring() as mirror:
         image = docker.look_alike(stock_engine() / "llama-server")
         with containers.running_official(docker, image, inside, mirror, mounts) as url:

@@ -13,6 +13,7 @@ from typing import Literal
 
 from inferstack.toolchain.llama_cpp.nvidia_smi import QUERIES, Card, cards_in, mig_instances, visible
 from inferstack.toolchain.llama_cpp.release_builds import HostFacts, numbers_in
+from inferstack_serving.engines.llama_cpp.plugin import linux_cpu_flags
 
 
 @cache
@@ -61,8 +62,7 @@ def cpu_flags() -> list[str]:
     """Everything that `-march=native` may rely on."""
     if sys.platform == "darwin":
         return output("sysctl", "-n", "machdep.cpu.brand_string").split()
-    flags = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return sorted(flags[1].split()) if flags else []
+    return linux_cpu_flags()
 
 
 def gpu_backend() -> Literal["Metal", "CUDA"] | None:

@@ -40,11 +40,16 @@ def library_name(variant: str) -> str:
     return f"libinferstack-{variant}.so"
 
 
+def linux_cpu_flags() -> list[str]:
+    flags = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return sorted(flags[1].split()) if flags else []
+
+
 def usable_variants() -> list[str]:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return []
-    listed = re.search(r"^flags\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return [name for name, needed in VARIANTS.items() if listed and set(listed[1].split()).issuperset(needed)]
+    flags = set(linux_cpu_flags())
+    return [name for name, needed in VARIANTS.items() if flags.issuperset(needed)]
 
 
 def kernels_for(program: str, environment: Mapping[str, str]) -> Kernels:
