@@ -29,7 +29,7 @@ from inferstack_serving.engines.llama_cpp.prompt_cache import Parking
 from inferstack_serving.engines.llama_cpp.slots import Seat, Slots
 from inferstack_serving.engines.log import Censor
 from inferstack_serving.engines.vllm import isolation as vllm_isolation
-from inferstack_serving.engines.warm_up import Unfit, warm_up
+from inferstack_serving.engines.warm_up import Unfit, settle_grammars, warm_up
 from inferstack_serving.spec.launch import LaunchError, LaunchSpec
 from inferstack_serving.weights.verification import has_damaged_model
 
@@ -241,6 +241,7 @@ class Engine:
                         raise await self._failed(self._ending())
                     await asyncio.sleep(0.05)
                 await warm_up(self.client, self.launch)
+                await settle_grammars(self.client, self.launch)
                 logits = self._encoder.scores_are_logits
                 abilities = await kind_of(self.launch).abilities(self.client, self.launch)
                 self.abilities = replace(abilities, scores_are_logits=logits, kernels=self._kernels)

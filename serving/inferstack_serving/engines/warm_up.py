@@ -46,3 +46,12 @@ def _figures(answer: dict[str, Any], launch: LaunchSpec) -> list[Any]:
     if launch.task == "rerank":
         return [item["relevance_score"] for item in answer.get("results", ())]
     return [answer.get("usage", {}).get("completion_tokens")]
+
+
+async def settle_grammars(client: aiohttp.ClientSession, launch: LaunchSpec) -> None:
+    """vLLM keeps the grammar backend of its first structured request. With `guidance`, its tool calls would fail."""
+    if launch.engine == "vllm" and launch.task == "chat":
+        body = {"model": launch.model_name, "prompt": "Hello", "response_format": {"type": "json_object"}, **_FEW}
+        # An engine that refuses it still serves all else.
+        async with client.post(COMPLETIONS, json=body) as reply:
+            await reply.read()
